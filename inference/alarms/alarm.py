@@ -128,8 +128,9 @@ class Triage:
     """A verdict and its reasons. `features` and `thresholds` are kept for replaying it.
 
     `stretches` has an entry for each reason, which is None if that rests on no part of the signal.
-    It is empty in the results of 0.2.0. An unset `reason_code` is left out of the stored JSON, and
-    so of the row's audit hash.
+    `noisy_leads` names the ECG leads with artefact or no signal in the stretch under review. Both
+    are empty in the results of 0.2.0. An unset `reason_code` is left out of the stored JSON, and so
+    of the row's audit hash.
     """
 
     verdict: Verdict
@@ -139,6 +140,7 @@ class Triage:
     thresholds: dict[str, float] = field(default_factory=dict)
     reason_code: ReasonCode | UnsetType = UNSET
     stretches: tuple[Stretch | None, ...] = ()
+    noisy_leads: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, verdict: Verdict, *reasons: Reason, probability: float | None = None) -> "Triage":

@@ -42,7 +42,7 @@ _MIN_CONFIDENCE = 0.8
 _MIN_STEEPNESS = 0.25
 # A pacing spike has a flat spectrum, and a QRS complex has little power at high frequencies.
 _SPIKE_FLATNESS = 0.75
-_CLEAN_QUALITY = 0.85
+_CLEAN_QUALITY, _NOISY_QUALITY = 0.85, 0.5
 _NETWORK_CONTEXT_S = 10
 OSCILLATION_S, _OSCILLATION_HZ = 6, (2.3, 8.5)
 _SMOOTHING = np.hanning(17) / np.hanning(17).sum()
@@ -102,7 +102,8 @@ class EcgEvidence:
     pacing spikes. `template_matches` holds, for each lead, the beats that match the patient's usual
     complex. `template_distance` is 1 minus each detected beat's correlation with that complex, and
     `previous_correlation` its correlation with the beat before; both are (lead, beat). `dropout_s`
-    is the longest time in which no lead has signal, and it ends at `dropout_end_s`.
+    is the longest time in which no lead has signal, and it ends at `dropout_end_s`. `usable_leads`
+    names those that have neither artefact nor a gap for a whole second.
     """
 
     dangers: Dangers
@@ -117,6 +118,7 @@ class EcgEvidence:
     quality: Traces
     activity: Traces
     traces: Traces
+    usable_leads: frozenset[str]
 
     @property
     def is_clean(self) -> bool:
@@ -200,6 +202,7 @@ def examine_ecg(leads: tuple[Channel, ...], since_s: float, models: ModelSet) ->
     context = traces[:, -samples - _NETWORK_CONTEXT_S * TRACE_RATE_HZ :]
     all_missing = np.logical_and.reduce(delineation.leads.missing[:, -samples:])
     dropout, dropout_end = _longest_run(all_missing)
+    quality = delineation.quality.score[:, int(since_s) :]
     return EcgEvidence(
         dangers=Dangers(complete(Recording(leads), delineation, models), since_s, models),
         detected=series(beats.time_s),
@@ -213,9 +216,10 @@ def examine_ecg(leads: tuple[Channel, ...], since_s: float, models: ModelSet) ->
         qrs_ms=np.nan_to_num(beats.qrs_ms[recent], nan=100),
         template_distance=1 - (shapes * template[:, None]).sum(axis=2)[:, recent],
         previous_correlation=(shapes * np.roll(shapes, 1, axis=1)).sum(axis=2)[:, recent],
-        quality=delineation.quality.score[live, int(since_s) :],
+        quality=quality[live],
         activity=ventricular_activity(context, models)[:, -(samples // ACTIVITY_STEP) :],
         traces=traces[:, -samples:],
+        usable_leads=frozenset(leads[i].name for i in live if quality[i].min() > _NOISY_QUALITY),
     )
 
 

@@ -65,6 +65,7 @@ class RuleResults:
     other_danger: Reason | None
     may_be_inferred: bool
     summary: Reason
+    noisy_leads: tuple[str, ...] = ()
 
     @classmethod
     def implied_by(cls, stored: Triage) -> "RuleResults":
@@ -97,9 +98,12 @@ def apply_rules(
             f"Only {history.duration_s:.1f} s precede the alarm, and {needed_s:.3g} s are needed"
         )
     evidence = examine(history, models, limits.event_s)
+    usable = evidence.ecg.usable_leads if evidence.ecg else ()
+    noisy_leads = tuple(lead.name for lead in history.channels if lead.name not in usable)
     if evidence.ecg is None and (kind is AlarmType.VT or not evidence.trusted_pulses):
         also = "" if kind is AlarmType.VT else ", and no pulse can be trusted"
-        return uncertain(f"No ECG lead has signal at the moment of the alarm{also}")
+        verdict = uncertain(f"No ECG lead has signal at the moment of the alarm{also}")
+        return replace(verdict, noisy_leads=noisy_leads)
     return RuleResults(
         alarm_features(kind, evidence, limits),
         rules.confirmation(kind, evidence, limits),
@@ -107,6 +111,7 @@ def apply_rules(
         rules.other_danger(kind, evidence),
         limits == CHALLENGE_LIMITS[kind] and _is_readable(evidence),
         rules.summary(kind, evidence, limits),
+        noisy_leads,
     )
 
 
@@ -215,4 +220,6 @@ def classify_and_decide(
     probability = classifier.expecting(list(case.features)).probabilities(row)[0, 1]
     thresholds = classifier.settings["thresholds"]
     verdict = decide(case, float(probability), thresholds[threshold])
-    return replace(verdict, features=case.features, thresholds=dict(thresholds))
+    return replace(
+        verdict, features=case.features, thresholds=dict(thresholds), noisy_leads=case.noisy_leads
+    )

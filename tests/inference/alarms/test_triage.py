@@ -62,6 +62,14 @@ def test_a_reason_points_to_a_loss_of_signal():
     assert (stretch.start_s, stretch.end_s) == pytest.approx((-7, -5), abs=0.1)
 
 
+@pytest.mark.parametrize("samples", [np.nan, noise], ids=["missing", "noise"])
+def test_the_lead_at_fault_is_named(samples):
+    good = lead(every(78))
+    bad = replace(altered(good, 52, 57, samples), name="V1")
+    assert triage(Recording((good, bad)), "vt").noisy_leads == ("V1",)
+    assert triage(steady(), "vt").noisy_leads == ()
+
+
 @pytest.mark.parametrize("event", EVENTS)
 def test_no_alarm_is_false_in_any_dangerous_rhythm(event):
     history = EVENTS[event]()
