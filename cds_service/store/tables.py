@@ -544,6 +544,50 @@ monitor_alarms = Table(
     Index("monitor_alarms_by_ecg", "ecg_id", "due_at"),
 )
 
+# The index behind a unit's report and its sample for review: the first verdict on each message of
+# an alarm. `store.unit_alarms` explains the columns. The audit trail does not cover it.
+unit_alarms = Table(
+    "unit_alarms",
+    metadata,
+    Column("ecg_id", Text, primary_key=True),
+    required("assessment_id"),
+    required("site"),
+    required("unit"),
+    Column("bed", Text),
+    required("patient_id"),
+    required("alarm"),
+    Column("alarm_id", Text),
+    required("is_follow_up", sa.Boolean),
+    required("sounded_at", UtcDateTime),
+    required("verdict"),
+    Column("objection", Text),
+    required("was_allowed", sa.Boolean),
+    required("noisy_leads", sa.JSON),
+    Column("draw", Double),
+    required("is_answered", sa.Boolean, server_default=sa.false()),
+    Column("opened_by", Text),
+    Column("open_until", UtcDateTime),
+    Index("unit_alarms_by_time", "site", "unit", "sounded_at", "is_follow_up"),
+    Index("unit_alarms_by_draw", "site", "unit", "is_answered", "draw", "sounded_at"),
+)
+
+# The assessments from earlier releases that `unit_alarms` has yet to take in.
+unindexed_alarms = Table(
+    "unindexed_alarms",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+)
+
+# Each day, in the site's time zone, on which a bed's monitor sent waveforms.
+bed_days = Table(
+    "bed_days",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("unit", Text, primary_key=True),
+    Column("day", sa.Date, primary_key=True),
+    Column("bed", Text, primary_key=True),
+)
+
 # --- Each site's webhooks and destinations of reports, and the outbox of their deliveries ---
 
 webhooks = Table(
