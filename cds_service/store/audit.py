@@ -99,6 +99,7 @@ class Action(StrEnum):
     WITHDRAW = "withdraw"
     REINSTATE = "reinstate"
     CORRECT_PATIENT = "correct-patient"
+    ADT = "adt"
     MERGE = "merge"
     UNMERGE = "unmerge"
     ACTIVATE = "activate"

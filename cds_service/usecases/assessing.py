@@ -97,20 +97,26 @@ def _update_report(db: sa.Connection, site: str, assessment: Assessment) -> None
         queue_report(db, site, assessment.analysis.ecg.id)
 
 
+def alarm_assessment_id_of(analysis_id: str, ecg: Ecg, patient: Patient, chart: Chart) -> str:
+    """Return the id that the assessment of an alarm's analysis would have, without making it."""
+    assert ecg.alarm
+    return derive_id(analysis_id, patient.id, reason_to_withhold(ecg.alarm, ecg.evidence_in(chart)))
+
+
 def assess_alarm(
     db: sa.Connection, agent: str, analysis: Analysis[Triage], patient: Patient, chart: Chart
 ) -> assessments.StoredAssessment:
     """Return an alarm's assessment, which is made once for an analysis and a chart."""
     alarm = analysis.ecg.alarm
     assert alarm
-    evidence = analysis.ecg.evidence_in(chart)
-    assessment_id = derive_id(analysis.id, patient.id, reason_to_withhold(alarm, evidence))
+    assessment_id = alarm_assessment_id_of(analysis.id, analysis.ecg, patient, chart)
     if known := assessments.find_stored(db, assessment_id):
         if not known.superseded_by:
             return known
         assessments.make_current(db, agent, patient, analysis.ecg.id, assessment_id)
         return assessments.find_stored(db, assessment_id) or known
 
+    evidence = analysis.ecg.evidence_in(chart)
     triage = verdict_on(alarm, analysis.finding, evidence)
     until = suppression.suppress_until(db, patient.site, analysis.ecg, triage.verdict)
     assessment, issued_at = AlarmAssessment(assessment_id, analysis, triage, until), now()

@@ -22,7 +22,12 @@ from cds_service.domain.patients import Chart, ChartUpdate, Patient
 from cds_service.fhir.risk_assessment import as_served
 from cds_service.store import analyses, assessments, audit, blobs, ecgs, jobs, monitors, patients
 from cds_service.usecases import corrections, identity, work
-from cds_service.usecases.assessing import assess, assess_alarm, assessment_id_of
+from cds_service.usecases.assessing import (
+    alarm_assessment_id_of,
+    assess,
+    assess_alarm,
+    assessment_id_of,
+)
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.reanalysis import up_to_date_job_id
 from inference.alarms.alarm import Triage
@@ -83,15 +88,11 @@ def assess_now(ctx: RequestContext, submission: Submission, update: ChartUpdate)
         return intake, [job] if intake.job_is_new else []
 
     intake = ctx.dispatcher.run_awaited(store, deadline)
-
-    # A job that has run has made the assessment too, unless the chart has changed since.
     patient = submission.patient
     assessment_id = assessment_id_of(
         ctx.active.network, intake.job_id, intake.stored.ecg, patient, intake.chart
     )
-    with app.database.reading() as db:
-        assessment = assessments.find_stored(db, assessment_id)
-    if assessment and not assessment.superseded_by:
+    if assessment := _if_current(ctx, assessment_id):
         return as_served(assessment)
     if not ctx.dispatcher.wait([intake.job_id], deadline):
         raise UnavailableError(
@@ -101,6 +102,17 @@ def assess_now(ctx: RequestContext, submission: Submission, update: ChartUpdate)
 
     with app.database.writing() as db:
         return as_served(assessment_of(db, ctx, intake.job_id, patient, intake.chart))
+
+
+def _if_current(ctx: RequestContext, assessment_id: str) -> assessments.StoredAssessment | None:
+    """Return an assessment if it is stored and not superseded.
+
+    A job makes the assessment that its request needs, unless the chart has changed in between. So
+    most requests find theirs here, and need no further transaction.
+    """
+    with ctx.app.database.reading() as db:
+        assessment = assessments.find_stored(db, assessment_id)
+    return assessment if assessment and not assessment.superseded_by else None
 
 
 def assessment_of(
@@ -181,9 +193,18 @@ def identify_alarm(
 
 
 def receive_alarm(
-    db: sa.Connection, ctx: RequestContext, submission: Submission, chart: Chart, unit: str | None
+    db: sa.Connection,
+    ctx: RequestContext,
+    submission: Submission,
+    chart: Chart,
+    unit: str | None,
+    *,
+    claim: bool = False,
 ) -> IntakeResult:
-    """Store an alarm and its job, after `identify_alarm`. Missing limits come from its unit."""
+    """Store an alarm and its job, after `identify_alarm`. Missing limits come from its unit.
+
+    With `claim`, the caller runs a new job itself.
+    """
     alarm = submission.alarm
     assert alarm
     setting = monitors.unit_setting(db, ctx.site, unit, alarm.name)
@@ -193,7 +214,7 @@ def receive_alarm(
     submission = replace(submission, alarm=alarm, notes=(*submission.notes, *notes))
     earlier = _stored_already(db, submission, chart)
     stored = earlier or _store(db, ctx, submission)
-    return _with_job(db, ctx, stored, submission, chart, is_new=not earlier)
+    return _with_job(db, ctx, stored, submission, chart, is_new=not earlier, claim=claim)
 
 
 def await_verdict(
@@ -206,6 +227,11 @@ def await_verdict(
     if intake.job_is_new:
         ctx.dispatcher.wake(intake.job_id, intake.lane, submission.recording)
     ctx.dispatcher.wait([intake.job_id], deadline)
+    expected = alarm_assessment_id_of(
+        intake.job_id, intake.stored.ecg, intake.patient, intake.chart
+    )
+    if assessment := _if_current(ctx, expected):
+        return assessment
 
     with ctx.app.database.writing() as db:
         analysis = analyses.find(db, intake.job_id, Triage)
