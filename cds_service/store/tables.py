@@ -588,6 +588,15 @@ bed_days = Table(
     Column("bed", Text, primary_key=True),
 )
 
+# A monitor's report that an alarm is over. It is kept only while a verdict may still be sent.
+alarm_ends = Table(
+    "alarm_ends",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("received_at", UtcDateTime, primary_key=True),
+    required("state"),
+)
+
 # --- Each site's webhooks and destinations of reports, and the outbox of their deliveries ---
 
 webhooks = Table(
