@@ -96,6 +96,7 @@ class Action(StrEnum):
     SET_TRUST = "set-trust"
     SET_WEBHOOK = "set-webhook"
     NOTIFY = "notify"
+    SUPPRESS = "suppress"
     WITHDRAW = "withdraw"
     REINSTATE = "reinstate"
     CORRECT_PATIENT = "correct-patient"
