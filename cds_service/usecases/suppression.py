@@ -5,26 +5,30 @@ A verdict is only advice. An alarm is suppressed if, and only if, all of these h
 1. Its verdict is `false`. Any doubt about the signal, the patient or the clocks makes the verdict
    `uncertain`: see `inference.alarms` and `assessing.reason_to_withhold`.
 2. Its unit has turned suppression on for that type of alarm.
-3. It has a time of day, which is within `SUPPRESSION` of the service's clock.
+3. It was judged by the monitor's own limits, and not by a default definition.
+4. It has a time of day, which is within `SUPPRESSION` of the service's clock.
 
 An alarm from a bedside monitor, over HL7 v2, must meet two more conditions:
 
-4. Its time agrees with that of its waveforms and with the service's clock: `objection_to_timing`.
-5. None of the patient's recent alarms rules that out: `objection_from_earlier_alarms`.
+5. Its time agrees with that of its waveforms and with the service's clock: `objection_to_timing`.
+6. None of the patient's recent alarms rules that out: `objection_from_earlier_alarms`.
 
 An objection clears `MonitorOrigin.is_live`, which is stored with the alarm, and becomes a note on
-its assessment. `suppress_until` makes the decision. Every limit here is the project's own choice.
+its assessment. `objection_to` applies all but the unit's switch, so that a unit's report can say
+what would have been held back. `suppress_until` makes the decision. Every limit here is the
+project's own choice.
 """
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
 
 import sqlalchemy as sa
 
 from cds_service.domain import now
 from cds_service.domain.ecgs import START_PHASES, Ecg, Submission
 from cds_service.store import monitors
-from inference.alarms.alarm import Verdict
+from inference.alarms.alarm import ALARMS, Verdict
 
 # A suppression ends this long after the alarm's time, so an alarm that goes on is judged again.
 SUPPRESSION = timedelta(seconds=10)
@@ -40,23 +44,42 @@ _AFTER_ARREST = (
 _UNREFUTED = "This alarm has not been found false from its start on, so it is not suppressed."
 
 
+class Objection(StrEnum):
+    """Why an alarm must sound even in a unit that has turned suppression on. It is stored."""
+
+    NOT_FALSE = "not-false"
+    NOT_ON_TIME = "not-on-time"
+    NOT_LIVE = "not-live"
+    NO_LIMITS = "no-limits"
+
+
+def objection_to(ecg: Ecg, verdict: Verdict, judged_at: datetime) -> Objection | None:
+    """Say why an alarm must sound whatever its unit's switch, if it must."""
+    alarm = ecg.alarm
+    assert alarm
+    if verdict is not Verdict.FALSE:
+        return Objection.NOT_FALSE
+    # A verdict holds only at the alarm's time, so a replayed or undated alarm is never suppressed.
+    if not (ecg.effective and ecg.has_time_of_day):
+        return Objection.NOT_ON_TIME
+    if abs(judged_at - datetime.fromisoformat(ecg.effective)) >= SUPPRESSION:
+        return Objection.NOT_ON_TIME
+    if alarm.origin and not alarm.origin.is_live:
+        return Objection.NOT_LIVE
+    # This comes last, so that it marks the alarms to which nothing else objects.
+    if any(alarm.limits.lacks(kind) for kind in ALARMS[alarm.name]):
+        return Objection.NO_LIMITS
+    return None
+
+
 def suppress_until(db: sa.Connection, site: str, ecg: Ecg, verdict: Verdict) -> datetime | None:
     """Return the time until which an alarm may be silenced, or None if it must sound."""
     alarm = ecg.alarm
     assert alarm
-    if verdict is not Verdict.FALSE:
+    if objection_to(ecg, verdict, now()):
         return None
     setting = monitors.unit_setting(db, site, alarm.unit, alarm.name)
-    if not (setting and setting.suppress):
-        return None
-    # A verdict holds only at the alarm's time, so a replayed or undated alarm is never suppressed.
-    if ecg.effective is None or "T" not in ecg.effective:
-        return None
-    if abs(now() - datetime.fromisoformat(ecg.effective)) >= SUPPRESSION:
-        return None
-    if alarm.origin and not alarm.origin.is_live:
-        return None
-    return ecg.taken_at + SUPPRESSION
+    return ecg.taken_at + SUPPRESSION if setting and setting.suppress else None
 
 
 @dataclass(frozen=True, slots=True)
