@@ -167,7 +167,7 @@ def _mllp_sender(
 
     def send(message: str) -> None:
         msa = exchange(connection, message.encode()).decode().partition("\rMSA|")[2].split("|")
-        if msa[0] != "AA":
+        if msa[0] != "CA":
             raise click.ClickException(f"Refused: {msa[2].splitlines()[0]}")
 
     try:

@@ -1,4 +1,4 @@
-"""The MLLP server: its frames, and an ACK for each.
+"""The MLLP server: its frames, and the acknowledgements of each.
 
 MLLP sends a message between the byte 0x0B and the bytes 0x1C 0x0D. The `hl7` library's own MLLP
 code is not used. Its stream reader raises on a frame that is oversized or has bytes before its
@@ -19,8 +19,9 @@ from hl7.mllp.streams import END_BLOCK, START_BLOCK
 from cds_service.hl7v2 import framed
 from cds_service.listening import Connection, Listener, ListenerConfig
 from cds_service.monitors import messages
+from cds_service.monitors.acknowledgements import acknowledgements, fault_for
 from cds_service.monitors.handler import MessageHandler
-from cds_service.monitors.messages import MessageError
+from cds_service.monitors.messages import MessageError, UnsupportedMessageError
 from cds_service.monitors.results import ResultHandler, is_ecg_result
 from cds_service.settings import Settings
 from cds_service.usecases.context import AppContext
@@ -28,6 +29,7 @@ from cds_service.usecases.monitoring import AlarmIngestor
 
 MAX_FRAME_BYTES = 8 << 20
 
+_MESSAGE_TYPES = ("ORU", "ORA", "ADT", "ACK")
 _OVERSIZED_PREFIX_BYTES = 4096
 _PADDING = b"\r\n\t \0"
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ \S+ HTTP/")
@@ -121,12 +123,13 @@ class _MllpServer:
             reader, idle_s=None if connection.is_gateway else timeout_s, stall_s=timeout_s
         ):
             connection.last_frame_at = time.monotonic()
-            connection.writer.write(framed(await self._answer(frame, connection)))
+            answers = await self._answer(frame, connection)
+            connection.writer.write(b"".join(map(framed, answers)))
             async with asyncio.timeout(timeout_s):
                 await connection.writer.drain()
             await asyncio.sleep(0)  # A sender with a backlog must not hold up the others.
 
-    async def _answer(self, frame: Frame, connection: Connection) -> bytes:
+    async def _answer(self, frame: Frame, connection: Connection) -> list[bytes]:
         try:
             if frame.fault:
                 raise MessageError(frame.fault)
@@ -135,9 +138,12 @@ class _MllpServer:
                 return await self._results.answer(frame.content, connection.sender)
             message = messages.parse(frame.content, self._zone)
             connection.is_gateway = True
-            await self._handler.handle(message)
-            return messages.acknowledgement(message.header)
+            if (kind := message.header.text(9)) not in _MESSAGE_TYPES:
+                raise UnsupportedMessageError("MSH-9 must be ORU^R40, ORU^R01, ORA^R41 or ADT")
+            if kind != "ACK":
+                await self._handler.handle(message)
+            return acknowledgements(message.header, note=message.warning)
         except Exception as error:
-            fault = messages.fault_for(error)
-        log.warning("Answered %s to %s: %s", fault.code, connection.sender, fault)
-        return messages.acknowledgement(messages.header_of(frame.content), fault)
+            fault = fault_for(error)
+        log.warning("Refused a message from %s: %s", connection.sender, fault)
+        return acknowledgements(messages.header_of(frame.content), fault)

@@ -1,32 +1,22 @@
-"""Parses an HL7 v2 message into segments, reads its times, and writes its acknowledgement.
+"""Parses an HL7 v2 message into segments, and reads its times.
 
-The `hl7` library splits and unescapes the fields. Three of its other parts are not used:
-
-- `hl7.parse` is given one segment at a time, without its samples, because it would make an object
-  of each sample. A segment that a stream repeats can then be cached.
-- `Message.create_ack` needs a message that parsed, but a damaged frame must be answered too. It
-  also writes no error text or ERR segment.
-- `hl7.parse_datetime` fills in missing seconds with zero, and ignores `Z` and milliseconds that
-  lack their dot. Each of those would put samples at the wrong time.
+The `hl7` library's parser is not used. It makes an object of each field and each sample, which
+would be most of the cost of a waveform message. Its `parse_datetime` fills in missing seconds with
+zero, and ignores `Z` and milliseconds that lack their dot, which puts samples at the wrong time.
 """
 
-import logging
 import re
-import uuid
-from collections.abc import Callable, Iterator, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any
 
-import hl7
-
-from cds_service.domain import now
 from cds_service.domain.dates import in_zone
-from cds_service.domain.errors import TRANSIENT, RequestError
-from cds_service.hl7v2 import escape, write_time
+from cds_service.hl7v2 import escape
+from cds_service.monitors.charsets import codec_of
 
 MAX_SEGMENTS = 10_000
 MAX_FIELDS = 200_000  # counting components, but not samples
@@ -36,6 +26,11 @@ _SEGMENT_NAME = re.compile(r"[A-Z][A-Z0-9]{2}")
 _CONTINUATION = re.compile(r"\r\r?ADD[^\w\s]")  # An ADD segment continues the one before it.
 _ONLY_DELIMITERS_ESCAPED = re.compile(r"([^\\]|\\[FSTRE]\\){0,1000}+")
 _MAX_CACHED_LINE = 400
+_MAX_REPETITIONS = 20
+_NULL = '""'
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+# The fields that tell one patient, bed or alarm from another.
+_IDENTIFIERS = {"MSH": (10,), "PID": (3,), "PV1": (3, 19), "OBR": (3, 29), "OBX": (18,)}
 
 FieldPath = tuple[int, ...]  # field, repetition, component, subcomponent
 
@@ -46,11 +41,9 @@ _TIME = re.compile(r"(\d{8})(\d{6})(?:\.?(\d{1,9}))?(Z|[+-]\d\d:?\d\d)?", re.ASC
 _TIME_WITHOUT_SECONDS = re.compile(r"\d{8}(\d\d){0,2}([+-]\d{4})?", re.ASCII)
 _YEARS = range(1900, 9000)
 
-log = logging.getLogger(__name__)
-
 
 class AckCode(StrEnum):
-    """The acknowledgement codes of MSA-1, from HL7 table 0008."""
+    """The application's acknowledgement codes of MSA-1, from HL7 table 0008."""
 
     ACCEPTED = "AA"
     ERROR = "AE"
@@ -65,18 +58,31 @@ class MessageError(Exception):
         self.code = code
 
 
+class UnsupportedMessageError(MessageError):
+    """A message of a type that the listener does not take."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, AckCode.REJECTED)
+
+
 @dataclass(frozen=True, slots=True)
 class Segment:
     """One HL7 segment.
 
     In an OBX of type NA, `samples` is OBX-5 as text, separated by `^`. In one of type ED, `data` is
-    OBX-5 as it was sent.
+    OBX-5 as it was sent. An MSH has the `codec` of its message, unless that is not supported.
     """
 
     name: str
     values: Mapping[FieldPath, str]
     samples: str | None = None
     data: str | None = None
+    nulls: tuple[int, ...] = ()
+    codec: str | None = None
+
+    def is_null(self, field: int) -> bool:
+        """Say whether a field is HL7's null, which deletes a value. Its text is empty."""
+        return field in self.nulls
 
     def text(
         self, field: int, component: int = 1, subcomponent: int = 1, *, repetition: int = 1
@@ -90,11 +96,11 @@ class Segment:
     def repetitions(self, field: int) -> list[int]:
         return sorted({path[1] for path in self.values if path[0] == field})
 
-    def joined(self, field: int, write: Callable[[str], str] = str) -> str:
+    def joined(self, field: int, write: Callable[[str], str] = str, *, repetition: int = 1) -> str:
         """Return a field as text, with `^` between components and `&` between subcomponents."""
         text, last = "", (1, 1)
-        for (number, repetition, component, subcomponent), value in self.values.items():
-            if (number, repetition) == (field, 1):
+        for (number, its_repetition, component, subcomponent), value in self.values.items():
+            if (number, its_repetition) == (field, repetition):
                 if component > last[0]:
                     text, last = text + "^" * (component - last[0]), (component, 1)
                 text, last = (
@@ -102,6 +108,12 @@ class Segment:
                     (component, subcomponent),
                 )
         return text
+
+    def encoded(self, field: int) -> str:
+        """Return a field with all its repetitions, as it is written with the usual delimiters."""
+        given = self.repetitions(field)[:_MAX_REPETITIONS]
+        written = [self.joined(field, escape, repetition=number) for number in given]
+        return "~" * (bool(given) and given[0] > 1) + "~".join(written)
 
 
 _EMPTY_SEGMENT = Segment("", {})
@@ -117,9 +129,10 @@ class ObservationGroup:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """An ORU message. `header` is MSH, `patient` is PID, and `visit` is PV1.
+    """A message. `header` is MSH, `patient` is PID, `visit` is PV1, and `segments` follow MSH.
 
-    `zone` is that of MSH-7, or else the site's. None stands for the machine's.
+    `zone` is that of MSH-7, or else the site's. None stands for the machine's. `warning` names text
+    that could not be decoded.
     """
 
     header: Segment
@@ -127,6 +140,8 @@ class Message:
     visit: Segment
     groups: list[ObservationGroup]
     zone: tzinfo | None
+    segments: Sequence[Segment] = ()
+    warning: str = ""
 
     def time(self, segment: Segment, field: int) -> datetime | None:
         """Read a time. One with no zone gets the message's."""
@@ -139,10 +154,22 @@ class Message:
 
 
 def parse(frame: bytes, site_zone: tzinfo | None = None) -> Message:
-    lines = _split_lines(frame)
+    """Parse a frame, or raise `MessageError`.
+
+    Bytes that are not in its character set are a fault. In an ORU they are only a `warning` unless
+    they are in an identifier, so that no alarm is refused over the spelling of a name.
+    """
+    frame = frame.removeprefix(BOM_UTF8)
+    codec = codec_of(frame)
+    lines = _split_lines(text := frame.decode(codec or "ascii", "replace"))
     if len(lines) > MAX_SEGMENTS:
         raise MessageError(f"The message has over {MAX_SEGMENTS:,} segments")
-    header, *others = _parse_segments(lines)
+    header, *others = _parse_segments(lines, codec)
+    if not codec:
+        raise MessageError("MSH-18 names a character set that is not supported. Use UNICODE UTF-8")
+    # The replacement character may also have been sent as such.
+    is_damaged = _UNREADABLE in text and frame.decode(codec, "ignore") != text
+    warning = _check_damage(header, others) if is_damaged else ""
     pid_and_pv1: dict[str, Segment] = {}
     groups: list[ObservationGroup] = []
     for segment in others:
@@ -151,6 +178,7 @@ def parse(frame: bytes, site_zone: tzinfo | None = None) -> Message:
         if (
             segment.name in ("PID", "PV1")
             and pid_and_pv1.setdefault(segment.name, segment) != segment
+            and header.text(9) != "ADT"  # A swap of beds or a merge names several patients.
         ):
             raise MessageError(f"A message must be about one bed, and this has two {segment.name}")
         if segment.name == "OBR" or (segment.name == "OBX" and not groups):
@@ -160,47 +188,19 @@ def parse(frame: bytes, site_zone: tzinfo | None = None) -> Message:
         if segment.name == "OBX":
             groups[-1].rows.append(segment)
     zone = _zone_of(header.text(7)) or site_zone
-    return Message(
-        header, pid_and_pv1.get("PID"), pid_and_pv1.get("PV1", _EMPTY_SEGMENT), groups, zone
-    )
+    patient, visit = pid_and_pv1.get("PID"), pid_and_pv1.get("PV1", _EMPTY_SEGMENT)
+    return Message(header, patient, visit, groups, zone, others, warning)
 
 
 def header_of(frame: bytes) -> Segment:
     """Return the MSH of a frame that may be damaged or cut short, or else an empty one."""
+    frame = frame.removeprefix(BOM_UTF8)
+    codec = codec_of(frame)
+    lines = _split_lines(frame[:4096].decode(codec or "ascii", "replace"))
     try:
-        return next(_parse_segments(_split_lines(frame[:4096])[:1]))
+        return next(_parse_segments(lines[:1], codec))
     except MessageError:
         return _EMPTY_SEGMENT
-
-
-def acknowledgement(header: Segment, fault: MessageError | None = None, note: str = "") -> bytes:
-    """Return the ACK for a message's MSH. With a `fault` it is negative, and says why."""
-
-    def echo(field: int) -> str:
-        return "^".join(escape(header.text(field, number)) for number in (1, 2, 3)).rstrip("^")
-
-    fields = [
-        *("MSH", "^~\\&", echo(5) or "ecg-cds", echo(6), echo(3), echo(4)),
-        *(write_time(now()), "", f"ACK^{escape(header.text(9, 2))}^ACK"),
-        *(uuid.uuid4().hex[:20], echo(11) or "P", echo(12) or "2.6"),
-    ]
-    msa = f"MSA|{AckCode.ACCEPTED}|{echo(10)}" + (f"|{escape(note)}" if note else "")
-    if fault:
-        cause = escape(str(fault))
-        # HL7 table 0357 has 207 for "application internal error", its only general code.
-        msa = f"MSA|{fault.code}|{echo(10)}|{cause}\rERR|||207^{cause}^HL70357|E||||{cause}"
-    return f"{'|'.join(fields)}\r{msa}\r".encode()
-
-
-def fault_for(error: Exception) -> MessageError:
-    """Return how to answer a message that raised an error. AR asks the sender to try again."""
-    if isinstance(error, MessageError):
-        return error
-    if isinstance(error, RequestError):
-        is_transient = isinstance(error, TRANSIENT)
-        return MessageError(str(error), AckCode.REJECTED if is_transient else AckCode.ERROR)
-    log.error("A message could not be taken", exc_info=error)
-    return MessageError("The message could not be stored. Send it again", AckCode.REJECTED)
 
 
 @lru_cache(16)  # Each channel of a message asks for the same times.
@@ -216,19 +216,30 @@ def read_time(text: str, zone: tzinfo | None) -> datetime | None:
     return in_zone(time, zone)
 
 
-def _split_lines(frame: bytes) -> list[str]:
-    # MSH-18 is not read, so text that is not valid UTF-8 is taken for Latin-1.
-    try:
-        text = frame.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = frame.decode("latin-1")
+def _check_damage(header: Segment, others: Sequence[Segment]) -> str:
+    """Name the first field that could not be decoded. Raise if it cannot be done without."""
+    damaged = [
+        (segment.name, path[0])
+        for segment in (header, *others)
+        for path, text in segment.values.items()
+        if _UNREADABLE in text
+    ]
+    needed = [(name, field) for name, field in damaged if field in _IDENTIFIERS.get(name, ())]
+    name, field = (needed or damaged or [("OBX", 5)])[0]  # Samples and files are kept apart.
+    cause = f"{name}-{field} is not in the character set that MSH-18 names"
+    if needed or header.text(9) != "ORU":
+        raise MessageError(cause)
+    return cause
+
+
+def _split_lines(text: str) -> list[str]:
     text = text.replace("\n", "\r")
     if "\rADD" in text:
         text = _CONTINUATION.sub("", text)
     return [line for raw in text.split("\r") if (line := raw.strip())]
 
 
-def _parse_segments(lines: list[str]) -> Iterator[Segment]:
+def _parse_segments(lines: list[str], codec: str | None) -> Iterator[Segment]:
     if not (lines and (start := _HEADER.match(lines[0]))):
         raise MessageError("The message does not start with an MSH segment and its delimiters")
     field_separator, component_separator = start.groups()
@@ -237,7 +248,7 @@ def _parse_segments(lines: list[str]) -> Iterator[Segment]:
         fields, samples, data = line.split(field_separator, 6), None, None
         if not _SEGMENT_NAME.fullmatch(fields[0]):
             raise MessageError(f"Segment {number} has no name. Is there a line break in a field?")
-        # The parser would make an object of each sample, which is most of a message's cost.
+        # Samples and files are most of a message, and have readers of their own.
         kind = fields[2].strip() if fields[0] == "OBX" and len(fields) > 5 else ""
         if kind == "NA":
             samples, fields[5] = fields[5].replace(component_separator, "^"), ""
@@ -248,36 +259,41 @@ def _parse_segments(lines: list[str]) -> Iterator[Segment]:
             raise MessageError(f"The message has over {MAX_FIELDS:,} fields besides its samples")
         # A stream repeats its PID, PV1 and attribute segments every second.
         is_cacheable = fields[0] not in ("MSH", "OBR") and len(line) <= _MAX_CACHED_LINE
-        yield Segment(
-            fields[0],
-            (_parse_values_cached if is_cacheable else _parse_values)(start[0], line),
-            samples,
-            data,
-        )
+        segment = (_parse_segment_cached if is_cacheable else _parse_segment)(start[0], line)
+        if number == 1:
+            segment = replace(segment, codec=codec)
+        yield replace(segment, samples=samples, data=data) if kind in ("NA", "ED") else segment
 
 
-def _parse_values(delimiters: str, line: str) -> Mapping[FieldPath, str]:
-    """Return a segment's non-empty values by their path."""
-    message = hl7.parse(line if line.startswith(delimiters) else f"{delimiters}\r{line}")
+def _parse_segment(start: str, line: str) -> Segment:
+    """Split a segment into its non-empty values. `start` is the message up to the end of MSH-2."""
+    separator, given = start[3], start[4:-1]
+    component, repetition, mark, subcomponent = list(given + "^~\\&"[len(given) :])[:4]
+    escaped = {"F": separator, "S": component, "R": repetition, "E": mark, "T": subcomponent}
+    name, *fields = line.split(separator)
     values: dict[FieldPath, str] = {}
+    if name == "MSH":  # Its first two fields are the delimiters themselves.
+        values, fields = {(1, 1, 1, 1): separator, (2, 1, 1, 1): given}, ["", "", *fields[1:]]
+    parts = (
+        ((f, r, c, s), part.strip())
+        for f, field in enumerate(fields, 1)
+        if field
+        for r, repeated in enumerate(field.split(repetition), 1)
+        for c, whole in enumerate(repeated.split(component), 1)
+        for s, part in enumerate(whole.split(subcomponent), 1)
+    )
+    for path, text in parts:
+        # Only escaped delimiters are decoded: a formatting escape can expand to any size.
+        if mark in text and _ONLY_DELIMITERS_ESCAPED.fullmatch(text.replace(mark, "\\")):
+            pieces = enumerate(text.split(mark))
+            text = "".join(escaped.get(piece, piece) if at % 2 else piece for at, piece in pieces)
+        if text and text != _NULL:
+            values[path] = text
+    nulls = tuple(number for number, field in enumerate(fields, 1) if field.strip() == _NULL)
+    return Segment(name, values, nulls=nulls)
 
-    def collect(node: Any, path: FieldPath) -> None:
-        if not isinstance(node, str):
-            for number, child in enumerate(node, 1 if path else 0):
-                collect(child, (*path, number))
-        elif (text := node.strip()) and text != '""':
-            # Only escaped delimiters are decoded: a formatting escape can expand to any size.
-            if message.esc in text and _ONLY_DELIMITERS_ESCAPED.fullmatch(
-                text.replace(message.esc, "\\")
-            ):
-                text = message.unescape(text)
-            values[(*path, 1, 1, 1)[:4]] = text
 
-    collect(message[-1], ())
-    return values
-
-
-_parse_values_cached = lru_cache(8192)(_parse_values)
+_parse_segment_cached = lru_cache(8192)(_parse_segment)
 
 
 def _zone_of(text: str) -> tzinfo | None:

@@ -28,6 +28,7 @@ from cds_service.fhir.observations import MDC_EVT_ALARM
 from cds_service.hl7v2 import OWN_REPORT, escape
 from cds_service.logs import set_up_logging
 from cds_service.monitors import beds, messages
+from cds_service.monitors.acknowledgements import acknowledgements, fault_for
 from cds_service.monitors.attachments import Attachment, read_attachments
 from cds_service.monitors.messages import Message, MessageError, ObservationGroup, Segment
 from cds_service.settings import Settings
@@ -88,8 +89,8 @@ class ResultHandler:
         self._arguments = settings, site, default_system
         self._child: ProcessPoolExecutor | None = None
 
-    async def answer(self, frame: bytes, sender: str) -> bytes:
-        """Return the acknowledgement of a result, which is positive only once that is stored."""
+    async def answer(self, frame: bytes, sender: str) -> list[bytes]:
+        """Return the acknowledgements of a result, which are positive only once that is stored."""
         if self._child is None:  # It is spawned, since a process with threads cannot fork safely.
             context = multiprocessing.get_context("spawn")
             self._child = ProcessPoolExecutor(1, context, _start_child, self._arguments)
@@ -115,15 +116,15 @@ def _start_child(settings: Settings, site: str, default_system: str) -> None:
     _reader = _ResultReader(AppContext(settings), site, default_system)
 
 
-def _answer_in_child(frame: bytes, sender: str) -> bytes:
+def _answer_in_child(frame: bytes, sender: str) -> list[bytes]:
     fault, note = None, ""
     try:
         note = "" if _reader.store(frame) else OWN_REPORT
     except Exception as error:
-        fault = messages.fault_for(error)
+        fault = fault_for(error)
         # The cause is not logged, as it may quote the file.
-        log.warning("Answered %s to a result from %s", fault.code, sender)
-    return messages.acknowledgement(messages.header_of(frame), fault, note)
+        log.warning("Refused a result from %s", sender)
+    return acknowledgements(messages.header_of(frame), fault, note)
 
 
 class _ResultReader:
@@ -140,6 +141,8 @@ class _ResultReader:
         """
         zone = self._app.settings.time_zone_of(self._site)
         message = _in_site_zone(messages.parse(frame, zone), zone)
+        if message.warning:  # Unlike an alarm, a result can wait until its sender is put right.
+            raise MessageError(message.warning)
         others = [group for group in message.groups if not _is_own_report(group)]
         if message.groups and not others:
             return False

@@ -31,9 +31,8 @@ class Listener:
             return [msa(exchange(line, each.encode())) for each in messages]
 
     def accepts(self, *messages):
-        assert [answer[1:2] + answer[3:] for answer in self.send(*messages)] == [["AA"]] * len(
-            messages
-        )
+        for answer in self.send(*messages):
+            assert answer[1:2] + answer[3:] in (["AA"], ["CA"])
 
     def send_roughly(self, messages, random):
         """Cut and join frames at any byte, and now and then hang up and resend the unanswered."""
@@ -55,7 +54,7 @@ class Listener:
                     part = line.recv(65536)
                     assert part
                     answers += part
-                assert answers.count(b"\rMSA|AA|") >= answered
+                assert answers.count(b"\rMSA|CA|") >= answered
             del waiting[:answered]
 
 

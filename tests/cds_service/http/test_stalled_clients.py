@@ -95,10 +95,10 @@ def test_the_listener_closes_stalled_senders_and_keeps_a_quiet_gateway(impatient
     listener = listening(impatient)
     stalls = [*MLLP_STALLS.items(), ("half a second frame", (framed(HEARTBEAT) + b"\x0bMSH", b""))]
     with listener.connect() as gateway:
-        assert msa(exchange(gateway, HEARTBEAT))[1] == "AA"
+        assert msa(exchange(gateway, HEARTBEAT))[1] == "CA"
         with Stalled(listener.port, stalls * 60) as stalled:
             stalled.wait_until_gone(40)
-        assert msa(exchange(gateway, HEARTBEAT))[1] == "AA"
+        assert msa(exchange(gateway, HEARTBEAT))[1] == "CA"
     impatient.kill(listener.process)
 
 
@@ -117,7 +117,7 @@ def test_a_full_listener_makes_room_for_a_new_gateway_and_keeps_the_old_one(embe
         first, *_ = (silent.enter_context(listener.connect()) for _ in range(MAX_CONNECTIONS - 1))
         listener.accepts(HEARTBEAT.decode())
         assert first.recv(1) == b""
-        assert msa(exchange(old, HEARTBEAT))[1] == "AA"
+        assert msa(exchange(old, HEARTBEAT))[1] == "CA"
     assert "to make room" in embedded.log.read_text()
     embedded.kill(listener.process)
 

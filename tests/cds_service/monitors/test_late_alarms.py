@@ -145,7 +145,7 @@ def test_while_the_database_hangs_alarms_are_refused_and_waveforms_are_taken(dep
     with (service.home / "write.lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         answers = alone.send(*alarms, *streamed(bed, STEADY.section(0, 1), at))
-    assert [each[1] for each in answers] == ["AR", "AR", "AR", "AA"]
+    assert [each[1] for each in answers] == ["CE", "CE", "CE", "CA"]
 
-    eventually(lambda: [each[1] for each in alone.send(*alarms)] == ["AA"] * 3)
+    eventually(lambda: [each[1] for each in alone.send(*alarms)] == ["CA"] * 3)
     eventually(lambda: service.sql("SELECT result FROM analyses") == [("true",)] * 3)

@@ -54,7 +54,7 @@ def test_a_sender_needs_its_certificate_and_address_and_a_stop_loses_no_alarm(
     assert CliRunner().invoke(main, list(map(str, [*replay, ours]))).exit_code == 0
     assert "No answer" in CliRunner().invoke(main, list(map(str, [*replay, stranger]))).stderr
 
-    assert send(theirs) == "AA"
+    assert send(theirs) == "CA"
     listener.process.terminate()
     assert listener.process.wait() == 0
     assert list(map(finding, embedded.search(who))) == ["uncertain"]

@@ -13,11 +13,12 @@ from cds_service.domain import now
 from cds_service.domain.patients import Patient
 from cds_service.hl7v2 import framed
 from cds_service.monitors import beds
+from cds_service.monitors.acknowledgements import acknowledgements
 from cds_service.monitors.alignment import align
 from cds_service.monitors.beds import BedRegistry, Encounter
 from cds_service.monitors.indications import read_indications
 from cds_service.monitors.listener import read_frame
-from cds_service.monitors.messages import MessageError, acknowledgement, header_of, parse
+from cds_service.monitors.messages import MessageError, header_of, parse
 from cds_service.monitors.waveforms import read_waveforms
 
 AT, NOON = "20260301130000+0100", datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -275,7 +276,8 @@ def test_any_damage_gets_an_acknowledgement_that_can_be_read(damages):
             align(sent, each, None, Encounter(), now())
     except MessageError as error:
         fault = error
-    answer = hl7.parse(acknowledgement(header_of(frame), fault))
+    (written,) = acknowledgements(header_of(frame), fault)
+    answer = hl7.parse(written.decode("latin-1"))
     assert answer["MSA.1"] == ("AE" if fault else "AA")
     assert not fault or answer["MSA.3"] == str(fault)
 

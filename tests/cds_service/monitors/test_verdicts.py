@@ -219,7 +219,7 @@ def test_a_child_is_not_judged(embedded, listener, bed, who, told_by):
 def test_heartbeats_and_other_alarms_are_only_acknowledged(embedded, listener, samples):
     stored = embedded.count("monitor_alarms")
     sent = [(samples / f"pcd04-draeger-{name}.hl7").read_text() for name in ("alarm", "watchdog")]
-    assert listener.send(*sent) == [["MSA", "AA", each.split("|")[9]] for each in sent]
+    assert listener.send(*sent) == [["MSA", "CA", each.split("|")[9]] for each in sent]
     assert embedded.count("monitor_alarms") == stored
 
 
@@ -230,16 +230,16 @@ def test_a_fault_is_named_and_the_connection_lives_on(embedded, listener, bed, w
     with listener.connect() as line:
         for message, code, echoed, cause in [
             ("hello", "AE", "", "does not start with an MSH"),
-            (good.replace("ORU^R40", "ADT^A01"), "AR", its_id, "MSH-9"),
-            (good.replace("|1.1.1.2|", "|1.1.1.2|x"), "AE", its_id, "samples of pleth"),
-            (good + "NTE|" + "x" * MAX_FRAME_BYTES, "AE", its_id, "over the limit"),
+            (good.replace("ORU^R40", "SIU^S12"), "CR", its_id, "MSH-9"),
+            (good.replace("|1.1.1.2|", "|1.1.1.2|x"), "CE", its_id, "samples of pleth"),
+            (good + "NTE|" + "x" * MAX_FRAME_BYTES, "CE", its_id, "over the limit"),
         ]:
             answer = msa(exchange(line, message.encode()))
             assert answer[1:3] == [code, echoed]
             assert cause in answer[3]
         assert not embedded.search(who, "Observation")
         line.sendall(b"\r\n\x0bMSH|cut short")
-        assert msa(exchange(line, good.encode())) == ["MSA", "AA", its_id]
+        assert msa(exchange(line, good.encode())) == ["MSA", "CA", its_id]
     assert outcome(embedded, who) == ("false", True)
     assert who not in embedded.log.read_text()
 
@@ -284,7 +284,7 @@ def test_an_alarm_that_cannot_be_stored_is_refused_and_taken_when_sent_again(dep
     alone = listening(service)
     message = bed.alarm("asystole", at, "1", "start", *attached(ASYSTOLE, at))
     service.sql("ALTER TABLE jobs RENAME TO away")
-    assert alone.send(message)[0][1] == "AR"
+    assert alone.send(message)[0][1] == "CE"
     service.sql("ALTER TABLE away RENAME TO jobs")
     alone.accepts(message)
     assert eventually(lambda: service.sql("SELECT result FROM analyses")) == [("true",)]

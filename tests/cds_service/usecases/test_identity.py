@@ -263,7 +263,7 @@ def test_impossible_dates_are_refused_in_fhir_and_hl7_and_named_on_a_card(embedd
         (TRIAGE, alarm(bedside.steady(), who, NEXT_YEAR, "vt"), "is in the future"),
     ]:
         assert cause in issue(embedded.post(route, message), 422)["diagnostics"]
-    assert listener.send(false_alarm(f"{who}||||00580301"))[0][1] == "AE"
+    assert listener.send(false_alarm(f"{who}||||00580301"))[0][1] == "CE"
 
     (card,) = embedded.cards(hook_call(who, ecgs=bundle(future, unborn)))
     assert "its date cannot be right" in card["detail"]
