@@ -10,7 +10,7 @@ from inference.beats.findings import APC, LABELS, NORMAL, RBBB, UNKNOWN
 from inference.beats.network import QRS, BeatInputs, extract_beat_inputs, run_network
 from inference.models import ModelSet
 from inference.models.classifier import Classifier
-from inference.signal.traces import fast_median
+from inference.signal.traces import fast_median, less_mean
 from inference.signal.waves import Delineation, Floats
 
 CLINICAL_FEATURES = {
@@ -73,8 +73,7 @@ def extract_beat_features(delineation: Delineation, models: ModelSet) -> BeatFea
 
 def qrs_template_correlation(inputs: BeatInputs) -> Floats:
     """Correlate each QRS, over all leads, with the median of those that did not come early."""
-    complexes = inputs.shapes[..., QRS]
-    complexes = (complexes - complexes.mean(axis=2, keepdims=True)).reshape(len(complexes), -1)
+    complexes = less_mean(inputs.shapes[..., QRS]).reshape(len(inputs.shapes), -1)
     usual = fast_median(complexes[inputs.rr_s >= fast_median(inputs.rr_s)].T)
     return np.asarray(
         complexes @ usual / np.sqrt(np.vecdot(complexes, complexes) * (usual @ usual) + 1e-9)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from inference.models import ModelSet
 from inference.signal.filters import TRACE_RATE_HZ
-from inference.signal.traces import fast_median
+from inference.signal.traces import fast_median, less_mean
 from inference.signal.waves import Beats, Delineation, Floats
 
 # The samples taken from 0.37 s before a beat to 0.47 s after it. The P and T waves are slow, so
@@ -70,7 +70,7 @@ def extract_beat_inputs(delineation: Delineation) -> BeatInputs:
     shapes = delineation.leads.traces.take(index, axis=1, mode="clip")
     after = delineation.leads.traces.take(index + 1, axis=1, mode="clip")
     shapes += (after - shapes) * fractions.astype(np.float32)
-    shapes -= shapes[..., P_WAVE].mean(axis=2, keepdims=True)
+    shapes = less_mean(shapes, P_WAVE)
 
     high, low = shapes[..., QRS].max(axis=2), shapes[..., QRS].min(axis=2)
     heights, polarities = fast_median(np.array([np.maximum(high, -low), high + low]))

@@ -120,9 +120,10 @@ def median_beat_of(section: Recording, beats_s: Floats) -> NamedBeat | None:
 
 def _median_beats(source: RecordingSource, beats_s: Floats) -> Iterator[NamedBeat]:
     """Yield the median beats of a few segments that have beats, spread over the recording."""
-    edges_s = np.linspace(0, source.duration_s, max(round(source.duration_s / SEGMENT_S), 1) + 1)
+    segments = max(round(source.duration_s / SEGMENT_S), 1)
+    edges_s = [source.duration_s / segments * edge for edge in range(segments + 1)]
     firsts = beats_s.searchsorted(edges_s)
-    usable = np.flatnonzero(np.diff(firsts) >= MIN_BEATS)
+    usable = [at for at in range(segments) if firsts[at + 1] - firsts[at] >= MIN_BEATS]
     count = min(len(usable), MAX_SEGMENTS)
     for at in (usable[len(usable) * (2 * part + 1) // (2 * count)] for part in range(count)):
         section = source.section(edges_s[at], edges_s[at + 1])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inference.signal.median_beat import LONG_SAMPLES, UPSAMPLING, MedianBeat, interpolation
+from inference.signal.median_beat import UPSAMPLING, MedianBeat, upsample
 from inference.signal.waves import Floats
 
 # How much of the heart's leftward and downward components each limb lead shows, in Einthoven's
@@ -18,7 +18,6 @@ _LEAD_VECTORS = {
     "aVL": (0.75, -_ROOT / 2),
     "aVF": (0, _ROOT),
 }
-_INTERPOLATION = np.ascontiguousarray(interpolation(LONG_SAMPLES, UPSAMPLING), np.float32)
 _BASELINE_STEPS = 6
 
 
@@ -33,8 +32,8 @@ def frontal_axes_deg(beat: MedianBeat, leads: Sequence[str | None], points: Floa
     if len(rows) < 2:
         return np.full(3, np.nan)
     vectors = [_LEAD_VECTORS[str(leads[row])] for row in rows]
-    heart = np.linalg.solve(vectors, beat.long_mv[rows]).astype(np.float32) @ _INTERPOLATION
-    p_onset, p_end, onset, end, t_end = (UPSAMPLING * points).round().astype(int).clip(1).tolist()
+    heart = upsample(np.linalg.inv(vectors) @ beat.long_mv[rows])
+    p_onset, p_end, onset, end, t_end = (max(round(UPSAMPLING * at), 1) for at in points.tolist())
 
     def wave(start: int, stop: int, baseline_at: int) -> Floats:
         baseline = heart[:, max(baseline_at - _BASELINE_STEPS, 0) : baseline_at]

@@ -57,7 +57,7 @@ def find_fiducials(beat: MedianBeat, models: ModelSet) -> Fiducials:
     leads, neighbours = network_inputs(beat)
     inputs = {"leads": leads[None], "neighbours": neighbours[None]}
     members = [models.run(file, inputs)[0][0] for file in network_files(models)]
-    first, median, third = quartiles(np.sum(members, axis=0) / np.float32(len(members)))
+    first, median, third = quartiles(np.add.reduce(members) / len(members))
     return Fiducials(median, SAMPLE_MS * (third - first))
 
 

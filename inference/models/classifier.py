@@ -63,7 +63,9 @@ class Classifier:
             log_probabilities(self.models, member, features, sequences)
             for member in settings["members"]
         ]
-        return softmax(np.hstack(evidence) @ np.array(settings["weights"]).T + settings["bias"])
+        return softmax(
+            np.concatenate(evidence, axis=1) @ np.array(settings["weights"]).T + settings["bias"]
+        )
 
 
 def log_probabilities(

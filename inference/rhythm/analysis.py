@@ -39,6 +39,7 @@ from inference.rhythm.timeline import Timeline, scan
 from inference.rhythm.windows import LONGEST_STRIP_S
 from inference.signal.filters import runs
 from inference.signal.recording import RecordingSource
+from inference.signal.traces import share
 from inference.statements import Statement, count_if_several
 
 # These limits are our own choice.
@@ -148,7 +149,7 @@ def _interpret(timeline: Timeline, duration_s: float, models: ModelSet) -> Inter
             remarks += ectopic_signs(ectopy)
     if episodes:
         rhythm = Rhythm.AF
-    elif remarks or timeline.per_second(rhythms != Rhythm.NORMAL)[readable].mean() >= OTHER_SHARE:
+    elif remarks or share(timeline.per_second(rhythms != Rhythm.NORMAL)[readable]) >= OTHER_SHARE:
         rhythm = Rhythm.OTHER
     else:
         rhythm = Rhythm.NORMAL
@@ -180,7 +181,7 @@ def _interpret(timeline: Timeline, duration_s: float, models: ModelSet) -> Inter
         af_likelihood_ratio=model.af_likelihood_ratio(af_probability),
         remarks=tuple(remarks),
         episodes=episodes,
-        af_burden=float(in_af[readable].mean()) if readable.any() else None,
+        af_burden=share(in_af[readable]) if readable.any() else None,
         pauses=pauses,
         unreadable_s=min(float(np.count_nonzero(~readable)), duration_s),
         features=dict(zip(FEATURE_NAMES, features.tolist(), strict=True)),
@@ -197,7 +198,7 @@ def _unreadable(duration_s: float, reason: str) -> Interpretation:
 def _why_unreadable(
     timeline: Timeline, readable: NDArray[np.bool_], beats: NDArray[Any], episodes: tuple[Span, ...]
 ) -> str | None:
-    enough_s = readable.mean() >= MIN_READABLE_SHARE or (episodes and not timeline.is_strip)
+    enough_s = share(readable) >= MIN_READABLE_SHARE or (episodes and not timeline.is_strip)
     if enough_s and len(beats) >= MIN_BEATS:
         return None
     if timeline.dead.mean() >= 0.5:
@@ -268,7 +269,8 @@ def _af_probability(
     """Return the highest mean over an episode, or without episodes the mean over readable time."""
     each_second = timeline.per_second(af_if_readable(timeline.probabilities))
     parts = [slice(int(span.start_s), int(span.end_s)) for span in episodes] or [slice(None)]
-    return max(float(np.average(each_second[p], weights=readable[p] + 1e-6)) for p in parts)
+    weights = readable + 1e-6
+    return max(float((each_second[p] * weights[p]).sum() / weights[p].sum()) for p in parts)
 
 
 def _labels(timeline: Timeline, episodes: tuple[Span, ...]) -> NDArray[np.int8]:
@@ -287,6 +289,6 @@ def _labels(timeline: Timeline, episodes: tuple[Span, ...]) -> NDArray[np.int8]:
 
 
 def _beats(beats: NDArray[Any], labels: NDArray[np.int8]) -> tuple[Beat, ...]:
-    times_s, p_waves_s = (map(float, beats[name].round(3)) for name in ("time_s", "p_peak_s"))
+    times_s, p_waves_s = (beats[name].round(3).tolist() for name in ("time_s", "p_peak_s"))
     found_s = (None if isnan(p_s) else p_s for p_s in p_waves_s)
     return tuple(map(Beat, times_s, found_s, map(LABELS.__getitem__, labels.tolist())))

@@ -14,7 +14,7 @@ from inference.rhythm.conduction import av_block_signs
 from inference.rhythm.signs import SignEvent
 from inference.rhythm.windows import RhythmWindow
 from inference.signal.filters import TRACE_RATE_HZ
-from inference.signal.traces import nan_median
+from inference.signal.traces import less_mean, nan_median, share
 from inference.signal.waves import Floats, PWave
 
 # Our own choice: 10 over the normal limit, since the mean rate of a short strip of AF is uncertain.
@@ -70,7 +70,7 @@ def _flutter(window: RhythmWindow, rate_bpm: float) -> Iterator[SignEvent]:
 
 
 def _p_wave_share(window: RhythmWindow) -> float:
-    return float(np.mean(window.beats.p_wave == PWave.PRESENT))
+    return share(window.beats.p_wave == PWave.PRESENT)
 
 
 def flutter_waves(window: RhythmWindow, per_minute: tuple[float, float]) -> tuple[float, float]:
@@ -80,8 +80,7 @@ def flutter_waves(window: RhythmWindow, per_minute: tuple[float, float]) -> tupl
     cycle before each. Only the slope's sign is used, so that T waves weigh no more than flutter
     waves. The best lead counts.
     """
-    slopes = window.slopes
-    correlations = _autocorrelation(window, np.sign(slopes - slopes.mean(axis=1, keepdims=True)))
+    correlations = _autocorrelation(window, np.sign(less_mean(window.slopes)))
     cycles = _cycles(per_minute)
     lags = np.rint(np.outer([0.5, 1, 1.5, 2], cycles)).astype(int)
     scores = (correlations[:, lags] * np.array([[-1], [1], [-1], [1]])).mean(axis=1)

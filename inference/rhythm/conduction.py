@@ -8,16 +8,25 @@ on bradycardia (Kusumoto et al.), and every limit here is our own choice.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from inference.limits import SINUS_BRADYCARDIA_BPM
 from inference.rhythm.signs import SignEvent
 from inference.rhythm.windows import RhythmWindow
 from inference.signal.filters import TRACE_RATE_HZ
-from inference.signal.traces import correlate_with_median, fast_median, nan_median
+from inference.signal.traces import (
+    correlate_with_median,
+    fast_median,
+    less_mean,
+    moving_max,
+    nan_median,
+    share,
+    sliding_windows,
+    zero_padded,
+)
 from inference.signal.waves import Floats, PWave
 from inference.statements import count_if_several
 
@@ -72,7 +81,7 @@ class PWaves:
     time_s: Floats
     match: Floats
 
-    @property
+    @cached_property
     def pp_s(self) -> float:
         return nan_median(np.diff(self.time_s))
 
@@ -114,13 +123,13 @@ def _conducts_one_to_one(window: RhythmWindow, rate_bpm: float) -> bool:
     beats = window.beats
     if len(window.lone_p_s) or rate_bpm < _SLOW_BPM:
         return False
-    has_gap = np.nanmax(beats.rr_ms) > 1.4 * nan_median(beats.rr_ms)
+    has_gap = np.fmax.reduce(beats.rr_ms) > 1.4 * nan_median(beats.rr_ms)
     return rate_bpm > _FAST_BPM or (not has_gap and _is_fixed(beats.time_s - beats.p_peak_s))
 
 
 def _is_fixed(delays_s: Floats) -> bool:
     """Whether most beats follow a P wave after one fixed delay."""
-    return bool(np.mean(np.abs(delays_s - nan_median(delays_s)) < _SAME_DELAY_S) > 0.7)
+    return share(np.abs(delays_s - nan_median(delays_s)) < _SAME_DELAY_S) > 0.7
 
 
 def _is_dissociated(window: RhythmWindow, p_waves: PWaves) -> bool:
@@ -144,7 +153,7 @@ def _has_unrelated_p_waves(window: RhythmWindow) -> bool:
 
 def _has_regular_beats(window: RhythmWindow) -> bool:
     rr_ms = window.beats.rr_ms[~np.isnan(window.beats.rr_ms)]
-    return bool(np.mean(np.abs(rr_ms / nan_median(rr_ms) - 1) < _REGULAR) >= 0.8)
+    return share(np.abs(rr_ms / nan_median(rr_ms) - 1) < _REGULAR) >= 0.8
 
 
 def _delays_s(beats_s: Floats, p_waves: PWaves) -> Floats:
@@ -255,25 +264,26 @@ def _match_template(window: RhythmWindow) -> tuple[Floats, Floats]:
     slopes = window.slopes
     residual = slopes.copy()
     qrst = window.around(beats_s, _QRST_SAMPLES)
-    residual[:, qrst] -= fast_median(slopes[:, qrst], axis=1)[:, None]
+    cycles = slopes.take(qrst, axis=1)
+    residual[:, qrst] = cycles - fast_median(cycles, axis=1)[:, None]
     noise = fast_median(np.abs(np.diff(residual[:, ::2])))[:, None]
     signals = np.array([slopes, residual]) / np.where(noise > 0, noise, np.inf)
 
     width, reach = len(_P_SAMPLES), _P_SAMPLES[-1]
-    pieces = sliding_window_view(np.pad(signals, ((0, 0), (0, 0), (reach, reach))), width, axis=2)
+    pieces = sliding_windows(zero_padded(signals, reach), width)
     energy = np.einsum("slnk,slnk->sn", pieces, pieces)
     energy -= (np.einsum("slnk->sln", pieces) ** 2).sum(axis=1) / width
+    t_waves, complexes = (window.around(beats_s, part) for part in (_T_SAMPLES, _QRS_SAMPLES))
     for _ in range(2):  # The matches of the first template make a better second one.
-        template = fast_median(signals[0][:, window.around(seeds_s, _P_SAMPLES)], axis=1)
-        template -= template.mean(axis=1, keepdims=True)
+        p_waves = signals[0].take(window.around(seeds_s, _P_SAMPLES), axis=1)
+        template = less_mean(fast_median(p_waves, axis=1))
         products = np.einsum("slnk,lk->sn", pieces, template)
         as_recorded, in_residual = 2 * products / (energy + (template**2).sum() + 1e-9)
-        as_recorded[window.around(beats_s, _T_SAMPLES)] *= _T_WAVE_DISCOUNT
+        as_recorded[t_waves] *= _T_WAVE_DISCOUNT
         match = np.maximum(as_recorded, in_residual)
-        match[window.around(beats_s, _QRS_SAMPLES)] = 0
-        nearby = sliding_window_view(np.pad(match, _REFRACTORY_SAMPLES), 2 * _REFRACTORY_SAMPLES)
-        peaks = np.flatnonzero(match > _POSSIBLE)
-        peaks = peaks[match[peaks] >= nearby[peaks].max(axis=1)]
+        match[complexes] = 0
+        highest = moving_max(zero_padded(match, _REFRACTORY_SAMPLES), 2 * _REFRACTORY_SAMPLES)
+        peaks = np.flatnonzero((match > _POSSIBLE) & (match >= highest[:-1]))
         time_s = window.start_s + peaks / TRACE_RATE_HZ
         seeds_s = time_s[match[peaks] > _CERTAIN]
         if not len(seeds_s):
@@ -292,14 +302,14 @@ def _most_regular(time_s: Floats, match: Floats) -> tuple[NDArray[np.intp], NDAr
     earlier_s = np.append(np.full(reach, -np.inf), time_s)[waves[:, None] + np.arange(reach)]
     lags = (time_s[:, None] - earlier_s)[..., None] / _PP_S  # (wave, earlier wave, PP interval)
     steps = np.rint(lags).clip(1, _MAX_UNSEEN + 1)
-    error = np.abs(lags - steps) / np.sqrt(steps) / _ON_TIME
-    gains = np.where(error < 1, -_UNSEEN_COST * (steps - 1 + error**2), -np.inf)
+    squared_error = (lags - steps) ** 2 / (steps * _ON_TIME**2)
+    gains = np.where(squared_error < 1, _UNSEEN_COST * (1 - steps - squared_error), -np.inf)
     scores = np.tile(np.append(np.zeros(reach), match - _POSSIBLE)[:, None], len(_PP_S))
     for wave, gain in enumerate(gains):
         scores[reach + wave] += (scores[wave : wave + reach] + gain).max(axis=0, initial=0)
     wave, pp = divmod(int(scores[reach:].argmax()), len(_PP_S))
     chosen, cycles = [wave], []
-    totals = sliding_window_view(scores[:-1, pp], reach) + gains[..., pp]
+    totals = sliding_windows(scores[:-1, pp], reach) + gains[..., pp]
     while totals[wave, best := int(totals[wave].argmax())] > 0:
         cycles.append(steps[wave, best, pp])
         wave += best - reach

@@ -21,6 +21,7 @@ from inference.rhythm.windows import (
     measure_beats,
 )
 from inference.signal.filters import TRACE_RATE_HZ
+from inference.signal.traces import share
 from inference.signal.waves import Floats
 
 _QUANTILES = {"min": 0.0, "p10": 0.1, "p25": 0.25, "median": 0.5, "p75": 0.75, "p90": 0.9, "max": 1}
@@ -127,8 +128,8 @@ def _distributions(values: Floats) -> Floats:
 
 def _spectrum(trace: NDArray[np.float32]) -> Floats:
     """Return the share of the power in each frequency band."""
-    length = max(len(trace) // 256 * 256, 256)
-    power = np.abs(np.fft.rfft(trace.take(np.arange(length), mode="wrap").reshape(-1, 256))) ** 2
+    whole = trace[: len(trace) // 256 * 256] if len(trace) >= 256 else np.resize(trace, 256)
+    power = np.abs(np.fft.rfft(whole.reshape(-1, 256))) ** 2
     bands = np.add.reduceat(power.sum(axis=0), np.ceil(_BANDS_HZ * 256 / TRACE_RATE_HZ).astype(int))
     return np.asarray(bands / (bands.sum() + 1e-9), np.float64)
 
@@ -147,7 +148,7 @@ def _whole_window(window: RhythmWindow, table: BeatTable) -> Floats:
         [
             window.duration_s,
             beats / window.duration_s,
-            window.readable.mean(),
+            share(window.readable),
             window.quality.mean(),
             window.quality.min(),
             power @ power * len(power) / (power.sum() ** 2 + 1e-9),
@@ -159,12 +160,12 @@ def _whole_window(window: RhythmWindow, table: BeatTable) -> Floats:
             np.count_nonzero(table["rr_dip"] < -0.1),
             np.count_nonzero(table["clean_rr_dip"] < -0.1),
             np.count_nonzero(table["qrs_likeness"] < 0.8),
-            (similar_rr.sum() - len(rr)) / max(len(rr) * (len(rr) - 1), 1),
-            ((similar_rr[1:, 1:] & similar_rr[:-1, :-1]).sum() - len(rr) + 1)
+            (np.count_nonzero(similar_rr) - len(rr)) / max(len(rr) * (len(rr) - 1), 1),
+            (np.count_nonzero(similar_rr[1:, 1:] & similar_rr[:-1, :-1]) - len(rr) + 1)
             / max(len(rr) - 1, 1) ** 2,
             centred[1:] @ centred[:-1] / spread,
             centred[2:] @ centred[:-2] / spread,
-            np.ptp(p_wave),
+            p_wave.max() - p_wave.min(),
             np.abs(p_wave[3:] - p_wave[:-3]).max(),
         ]
     )
@@ -177,11 +178,11 @@ def beat_sequence(table: BeatTable) -> NDArray[np.float32]:
     shapes = table.shapes[:, ::2] / _SAMPLE_UNIT
     rows = [
         (table.values[_SEQUENCE_ROWS] - _CENTRES) / _UNITS,
-        np.isnan(table["log_rr"]),
+        np.isnan(table["log_rr"])[None],
         shapes.T,
         (shapes - table.median_shape[::2] / _SAMPLE_UNIT).T,
     ]
-    sequence = np.vstack(rows, dtype=np.float32, casting="unsafe")
+    sequence = np.concatenate(rows, dtype=np.float32, casting="unsafe")
     sequence[~np.isfinite(sequence)] = 0
     return np.arcsinh(sequence)  # linear near zero, and compresses outliers
 
@@ -220,7 +221,7 @@ class RhythmModel:
         ratio = (_odds(by_twelve_leads) / _odds(_TWELVE_LEAD_AF_PRIOR)) ** _TWELVE_LEAD_WEIGHT
         ratio *= self.af_likelihood_ratio(own) ** (1 - _TWELVE_LEAD_WEIGHT)
         odds = ratio * _odds(self.af_prior)
-        return float(np.clip(odds / (1 + odds), _MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
+        return min(max(odds / (1 + odds), _MIN_PROBABILITY), 1 - _MIN_PROBABILITY)
 
 
 def _odds(probability: float) -> float:
@@ -238,7 +239,7 @@ def with_af_probability(probabilities: Probabilities, af_probability: float) -> 
 def af_if_readable(probabilities: Probabilities) -> NDArray[np.float64]:
     """Return each window's probability of AF, given that the window is readable."""
     af = probabilities[:, 1] / probabilities[:, :3].sum(axis=1)
-    return np.asarray(np.clip(af, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY), np.float64)
+    return np.asarray(af.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY), np.float64)
 
 
 def decide(probabilities: Probabilities, thresholds: Mapping[str, float]) -> NDArray[np.str_]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from inference.beats.findings import APC, PVC, Ectopy
 from inference.interpretation import Rhythm, Span
 from inference.limits import BRADYCARDIA_BPM, LONG_PR_MS, TACHYCARDIA_BPM, WIDE_QRS_MS
-from inference.signal.traces import nan_median
+from inference.signal.traces import nan_median, share
 from inference.signal.waves import PWave
 from inference.statements import Statement, count_if_several
 
@@ -95,7 +95,7 @@ def measure(beats: NDArray[Any], rhythm: Rhythm) -> Measurements:
     judged = beats["p_wave"][beats["p_wave"] != PWave.UNKNOWN]
     return Measurements(
         heart_rate_bpm=round(60_000 / float(rr_ms.mean()), 1) if len(rr_ms) else None,
-        p_wave_fraction=round(float(np.mean(judged == PWave.PRESENT)), 3) if len(judged) else None,
+        p_wave_fraction=round(share(judged == PWave.PRESENT), 3) if len(judged) else None,
         pr_ms=None if rhythm is Rhythm.AF else median_ms("pr_ms"),
         qrs_ms=qrs_ms if qrs_ms and qrs_ms <= _WIDEST_QRS_MS else None,
         qt_ms=median_ms("qt_ms"),

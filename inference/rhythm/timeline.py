@@ -32,6 +32,7 @@ from inference.rhythm.windows import RhythmWindow, cut_window, window_edges_s
 from inference.signal.delineation import delineate
 from inference.signal.filters import runs
 from inference.signal.recording import RecordingSource
+from inference.signal.traces import clip_indices, share
 from inference.signal.waves import Delineation
 
 _CHUNK_WINDOWS = 20
@@ -91,7 +92,7 @@ class Timeline:
         for a while, which must not hide that no beat came after it.
         """
         is_active = self.ventricular.copy()
-        is_active[self.beats["time_s"].astype(int).clip(max=len(is_active) - 1)] = True
+        is_active[clip_indices(self.beats["time_s"].astype(int), len(is_active))] = True
         expected = self.good_signal.copy()
         for start, end in zip(*runs(self.ventricular), strict=True):
             if end - start >= VF_S:
@@ -167,8 +168,8 @@ def _scan_chunk(
         probabilities = with_af_probability(probabilities, af_probability)
     rhythms = model.rhythms(probabilities)
     # Dropped beats and VT make a rhythm irregular too, and are no evidence of AF.
-    for row, window in enumerate(windows):
-        is_af, of_af = rhythms[row] == Rhythm.AF, af_if_readable(probabilities)[row]
+    for row, (window, of_af) in enumerate(zip(windows, af_if_readable(probabilities), strict=True)):
+        is_af = rhythms[row] == Rhythm.AF
         if _is_ventricular(window, ventricular) or (is_af and p_waves_refute_af(window, of_af)):
             probabilities[[row]] = with_af_probability(probabilities[[row]], model.af_prior)
             rhythms[row] = Rhythm.OTHER
@@ -206,7 +207,7 @@ def _scan_chunk(
 
 
 def _is_ventricular(window: RhythmWindow, ventricular: NDArray[np.bool_]) -> bool:
-    return bool(_seconds_of(window, ventricular).mean() >= _MAX_VENTRICULAR_SHARE)
+    return share(_seconds_of(window, ventricular)) >= _MAX_VENTRICULAR_SHARE
 
 
 def _seconds_of(window: RhythmWindow, seconds: NDArray[np.bool_]) -> NDArray[np.bool_]:

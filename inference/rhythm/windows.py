@@ -3,7 +3,7 @@
 A window is the unit that gets one rhythm class: a whole strip, or about 30 s of a longer recording.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.signal.filters import TRACE_RATE_HZ
-from inference.signal.traces import nan_median, standardise
+from inference.signal.traces import clip_indices, less_mean, nan_median, standardise
 from inference.signal.waves import Beats, Delineation, Floats
 
 # The rhythm model learnt from `cinc2017` strips, which last up to about a minute and mostly 30 s. A
@@ -72,7 +72,7 @@ class RhythmWindow:
     def around(self, times_s: Floats, offsets: NDArray[np.intp]) -> NDArray[np.intp]:
         """Return a row for each time, with the indices of the samples at these offsets from it."""
         centres = np.rint((times_s[:, None] - self.start_s) * TRACE_RATE_HZ).astype(np.intp)
-        return (centres + offsets).clip(0, len(self.trace) - 1)
+        return clip_indices(centres + offsets, len(self.trace))
 
 
 def window_edges_s(duration_s: float) -> list[int]:
@@ -103,8 +103,8 @@ def cut_window(delineation: Delineation, start_s: int, end_s: int) -> RhythmWind
 
 def beats_between(beats: Beats, start_s: float, end_s: float) -> Beats:
     """Return the beats from `start_s` up to `end_s`."""
-    rows = slice(*np.searchsorted(beats.time_s, [start_s, end_s]))
-    return Beats(**{field.name: getattr(beats, field.name)[rows] for field in fields(Beats)})
+    rows = slice(*beats.time_s.searchsorted([start_s, end_s]).tolist())
+    return Beats(**{name: column[rows] for name, column in vars(beats).items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +134,7 @@ def measure_beats(window: RhythmWindow) -> BeatTable:
     qrs_likeness, qrs_size, _ = _compare(shapes, median_shape, _QRS)
     p_likeness, _, p_residual = _compare(shapes, median_shape, P_WAVE)
     t_likeness, _, t_residual = _compare(shapes, median_shape, _T_WAVE)
-    roughness = np.abs(np.diff((shapes - median_shape)[:, P_WAVE], 2)).mean(axis=1)
+    roughness = np.abs(np.diff(shapes[:, P_WAVE] - median_shape[P_WAVE], 2)).mean(axis=1)
 
     log_rr = np.log(beats.rr_ms / 1000)
     deviation = log_rr - nan_median(log_rr)
@@ -177,10 +177,10 @@ def measure_beats(window: RhythmWindow) -> BeatTable:
 def _cut_shapes(window: RhythmWindow) -> NDArray[np.float32]:
     """Cut out each beat, interpolating so that misalignment is not taken for a change of shape."""
     centre, fraction = np.divmod((window.beats.time_s - window.start_s) * TRACE_RATE_HZ, 1)
-    around = centre.astype(int)[:, None] + np.append(_OFFSETS, _OFFSETS[-1] + 1)
+    around = centre.astype(int)[:, None] + np.arange(_OFFSETS[0], _OFFSETS[-1] + 2)
     samples = window.trace.take(around, mode="clip")
     shapes = samples[:, :-1] + np.diff(samples) * fraction[:, None].astype(np.float32)
-    return np.asarray(shapes - shapes[:, P_WAVE].mean(axis=1, keepdims=True), np.float32)
+    return less_mean(shapes, P_WAVE)
 
 
 def _surroundings(window: RhythmWindow) -> tuple[NDArray[Any], ...]:
@@ -201,21 +201,18 @@ def _compare(
     shapes: NDArray[np.float32], template: NDArray[np.float32], part: slice
 ) -> tuple[Floats, Floats, Floats]:
     """Return each beat's correlation with the template, log size ratio, and residual."""
-    rows = np.concatenate([template[None, part], shapes[:, part]], dtype=np.float64)
-    rows -= rows.mean(axis=1, keepdims=True)
-    norms = np.sqrt((rows * rows).sum(axis=1)) + 1e-6
+    rows = less_mean(np.concatenate([template[None, part], shapes[:, part]], dtype=np.float64))
+    norms = np.sqrt(np.vecdot(rows, rows)) + 1e-6
     return (
         rows[1:] @ rows[0] / (norms[1:] * norms[0]),
         np.log(norms[1:] / norms[0]),
-        np.abs(rows[1:] - rows[0]).mean(axis=1),
+        np.abs(rows[1:] - rows[0]).sum(axis=1) / rows.shape[1],
     )
 
 
 def _shift(values: Floats, beats: int) -> Floats:
     """Return for each beat the value `beats` beats earlier, or later if that is negative."""
-    shifted = np.full(len(values), np.nan)
+    unknown = [np.nan] * abs(beats)
     if beats > 0:
-        shifted[beats:] = values[:-beats]
-    else:
-        shifted[:beats] = values[-beats:]
-    return shifted
+        return np.concatenate([unknown, values])[:-beats]
+    return np.concatenate([values, unknown])[-beats:]

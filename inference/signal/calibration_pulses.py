@@ -6,10 +6,10 @@ Left in, they pass for a wide-complex tachycardia, or for a pause. The threshold
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from inference.signal.recording import Channel, Recording
+from inference.signal.traces import sliding_windows
 
 _SPAN_S, _PULSE_MV, _TOLERANCE_MV = 2.0, 1.0, 0.08
 # Nearly every sample of a square wave is at one of its two levels, and a pulse stays at the top for
@@ -41,10 +41,12 @@ def _square_spans(channel: Channel, spans: NDArray[np.intp]) -> NDArray[np.intp]
     is_held = starts + size <= len(channel.samples)
     if not (channel.calibrated and is_held.any()):
         return spans[:0]
-    rows = sliding_window_view(channel.samples, size)[starts[is_held]]
+    rows = sliding_windows(channel.samples, size)[starts[is_held]]
     low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
     with np.errstate(over="ignore", invalid="ignore"):
         has_height = np.abs(high - low - _PULSE_MV)[:, 0] < _TOLERANCE_MV
+    if not has_height.any():
+        return spans[:0]
     rows, low, high = rows[has_height], low[has_height], high[has_height]
     is_high = rows > high - _TOLERANCE_MV
     at_a_level = (is_high | (rows < low + _TOLERANCE_MV)).mean(axis=1)

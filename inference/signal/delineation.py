@@ -20,6 +20,7 @@ from inference.signal.traces import (
     align_leads,
     blocks,
     fast_median,
+    share,
     snippets,
     standardise_each,
     typical_height,
@@ -101,7 +102,9 @@ def detect_qrs(leads: AlignedLeads, models: ModelSet) -> QrsDetection:
     if not traces.any():
         return _no_detection(leads)
     detection = _run_detection(traces, leads.missing, models)
-    useful = (detection.score > _TRUSTED_QUALITY).mean(axis=1) > _MIN_TRUSTED_SHARE
+    useful = (
+        np.array([share(row > _TRUSTED_QUALITY) for row in detection.score]) > _MIN_TRUSTED_SHARE
+    )
     if useful.any() and traces[~useful].any():
         traces[~useful] = 0
         detection = _run_detection(traces, leads.missing, models)
@@ -142,8 +145,9 @@ def _run_detection(
     is_beat, is_large, heights = _classify_peaks(traces, peaks)
     # With no complex nearby for scale, the network splits a P wave's probability between P wave and
     # beat. Give all of it to the P wave.
-    small_peaks = snippets(np.arange(len(best)), peaks.time_s[~is_large & ~is_beat], -8, 9)
-    marks[Mark.P_PEAK, small_peaks] += marks[Mark.BEAT, small_peaks]
+    if len(small_s := peaks.time_s[~is_large & ~is_beat]):
+        small_peaks = snippets(np.arange(len(best)), small_s, -8, 9)
+        marks[Mark.P_PEAK, small_peaks] += marks[Mark.BEAT, small_peaks]
     beats, doubtful_s = peaks[is_beat], peaks.time_s[is_large & ~is_beat]
     if len(doubtful_s) and is_beat.sum() >= _MIN_TEMPLATE_BEATS:
         beats = _search_back(traces, marks[Mark.BEAT] * trusted, beats)
@@ -180,7 +184,7 @@ def _classify_peaks(
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.float32] | None]:
     """Return which peaks are beats, which are as large as beats, and each lead's usual height."""
     shapes = snippets(traces, peaks.time_s, -8, 9)
-    sizes = np.abs([shapes[..., 1:], np.diff(shapes)]).max(axis=3)
+    sizes = np.abs([shapes[..., 1:], shapes[..., 1:] - shapes[..., :-1]]).max(axis=3)
     certain = peaks.confidence > _CERTAIN
     heights, is_large, is_steep = None, np.ones_like(certain), certain
     if certain.sum() > 1:
@@ -220,7 +224,7 @@ class _Obscured:
     """Finds where noise, a gap, a doubtful deflection or an end of the signal could hide a wave."""
 
     def __init__(self, detection: QrsDetection) -> None:
-        self._trusted = np.flatnonzero(detection.trusted)
+        self._trusted = detection.trusted.nonzero()[0]
         self._doubtful_s = detection.doubtful_s
 
     def between(self, from_s: Floats, to_s: Floats) -> NDArray[np.bool_]:
@@ -237,8 +241,8 @@ def _locate_waves(
 ) -> Beats:
     """Attach to each beat its RR interval and the bounds of its P, QRS and T waves."""
     time_s = peaks.time_s
-    previous_s = np.append(-1.0, time_s)[:-1]
-    next_s = np.append(time_s, np.inf)[1:]
+    previous_s = np.concatenate([[-1.0], time_s])[:-1]
+    next_s = np.concatenate([time_s, [np.inf]])[1:]
     p_from_s = np.maximum(time_s - P_SEARCH_S[0], previous_s + _NARROWEST_QRS_S)
     p_wave = _best_p_peaks(p_peaks, p_from_s, time_s - P_SEARCH_S[1])
     # Finding no P wave is no evidence if the span where a normal one would lie is obscured.
@@ -268,9 +272,9 @@ def _locate_waves(
 
 def _best_p_peaks(peaks: Peaks, from_s: Floats, to_s: Floats) -> Peaks:
     """For each span, return its last peak, or the one before if that is over twice as confident."""
-    time_s = np.append([np.nan, np.nan], peaks.time_s)
-    confidence = np.append([0.0, 0.0], peaks.confidence)
-    last_two = np.searchsorted(peaks.time_s, to_s)[:, None] + np.array([1, 0], np.intp)
+    time_s = np.concatenate([[np.nan, np.nan], peaks.time_s])
+    confidence = np.concatenate([[0.0, 0.0], peaks.confidence])
+    last_two = peaks.time_s.searchsorted(to_s)[:, None] + np.array([1, 0], np.intp)
     inside = time_s[last_two] >= from_s[:, None]
     choice = (confidence[last_two] * inside * [1, _LIKELY]).argmax(axis=1)
     index = np.where(inside[:, 0], last_two[:, 0] - choice, 0)

@@ -6,6 +6,7 @@ by one. The thresholds are our own choices.
 
 from functools import lru_cache
 from math import ceil
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +53,7 @@ def find_missing(samples: NDArray[np.float32], rate_hz: float) -> NDArray[np.boo
     block = max(int(_FROZEN_S * rate_hz / step / 2), 1)
     count = repeats.shape[1] // block
     whole = repeats[:, : count * block].reshape(len(repeats), count, block)
-    for lead in np.flatnonzero(whole.all(axis=2).any(axis=1)):
+    for lead in whole.all(axis=2).any(axis=1).nonzero()[0]:
         starts, ends = runs(repeats[lead])
         frozen = (ends - starts) * step >= _FROZEN_S * rate_hz
         for start, end in zip(starts[frozen], ends[frozen], strict=True):
@@ -77,14 +78,14 @@ def band_limit(
         missing = ~np.isfinite(samples)
     if missing.all():
         return np.zeros((*samples.shape[:-1], length), np.float32)
-    gaps = np.atleast_2d(missing)[0]
+    gaps = missing.reshape(-1, count)[0]
     if (missing != gaps).any():
         leads = zip(samples, missing, strict=True)
         return np.stack([band_limit(lead, rate_hz, own, roll_off_hz) for lead, own in leads])
 
     padded_s = _fast_length(count / rate_hz + _PADDING_S)
-    padded = np.zeros((*samples.shape[:-1], round(padded_s * rate_hz)), np.float32)
-    padded[..., :count] = samples - samples[..., gaps.argmin(), None]
+    padded = np.empty((*samples.shape[:-1], round(padded_s * rate_hz)), np.float32)
+    np.subtract(samples, samples[..., gaps.argmin(), None], out=padded[..., :count])
     unknown = np.ones(padded.shape[-1], np.bool_)
     unknown[:count] = gaps
     _interpolate_gaps(padded, unknown, round(_HUM_FREE_S * rate_hz))
@@ -109,18 +110,21 @@ def find_pure_hum(
     starts_s = np.arange(int(length / TRACE_RATE_HZ / _FROZEN_S)) * _FROZEN_S
     if not len(starts_s):
         return np.zeros(trace.shape, np.bool_)
-
-    def block_means(values: NDArray[np.float32], per_s: float) -> NDArray[np.float64]:
-        starts = (starts_s * per_s).astype(np.intp)
-        return np.asarray(np.add.reduceat(np.abs(values), starts, axis=-1) / (_FROZEN_S * per_s))
-
     step = max(int(_HUM_PROBE_S * rate_hz), 1)
-    raw_changes = block_means(
-        np.diff(np.where(missing[..., ::step], np.nan, samples[..., ::step])), rate_hz / step
-    )
-    hum_only = block_means(trace, TRACE_RATE_HZ) < _MIN_ECG_TO_HUM * raw_changes
+    probes = samples[..., ::step].astype(np.float32)
+    probes[missing[..., ::step]] = np.nan
+    raw_changes = _mean_sizes(probes[..., 1:] - probes[..., :-1], rate_hz / step, starts_s)
+    hum_only = _mean_sizes(trace, TRACE_RATE_HZ, starts_s) < _MIN_ECG_TO_HUM * raw_changes
     with_last_part = np.concatenate([hum_only, hum_only[..., -1:]], axis=-1)
     return with_last_part.repeat(trace_length(_FROZEN_S), axis=-1)[..., :length]
+
+
+def _mean_sizes(
+    values: NDArray[np.float32], rate_hz: float, starts_s: NDArray[np.floating[Any]]
+) -> NDArray[np.float32]:
+    """Return the mean absolute value in each block of `_FROZEN_S`."""
+    sums = np.add.reduceat(np.abs(values), (starts_s * rate_hz).astype(np.intp), axis=-1)
+    return np.asarray(sums / (_FROZEN_S * rate_hz))
 
 
 def find_aliased_hum(samples: NDArray[np.float32], rate_hz: float) -> NDArray[np.bool_] | None:
@@ -130,9 +134,9 @@ def find_aliased_hum(samples: NDArray[np.float32], rate_hz: float) -> NDArray[np
     """
     aliases_hz = [abs(mains_hz - rate_hz * round(mains_hz / rate_hz)) for mains_hz in _MAINS_HZ]
     aliases_hz = [alias_hz for alias_hz in aliases_hz if 1 < alias_hz < ROLL_OFF_HZ[1]]
-    window = np.ones(round(_PURE_TONE_S * rate_hz))
-    if not aliases_hz or len(samples) <= len(window):
+    if not aliases_hz or len(samples) <= round(_PURE_TONE_S * rate_hz):
         return None
+    window = np.ones(round(_PURE_TONE_S * rate_hz))
     # Differences are free of the baseline and its wander.
     slopes = np.diff(np.where(np.abs(samples) < _MAX_SAMPLE, samples, 0).astype(np.float64))
     phases = 2j * np.pi * np.arange(len(slopes)) / rate_hz
@@ -155,16 +159,15 @@ def _interpolate_gaps(
     """
     starts, ends = runs(~unknown)
     inward = np.minimum(np.arange(reach), (ends - starts - 1)[:, None])
-    beside = np.stack([starts[:, None] + inward, ends[:, None] - 1 - inward])
-    levels = periodic[..., beside].mean(axis=-1)
-    gaps = np.flatnonzero(unknown)
-    after = starts.searchsorted(gaps) % len(starts)
-    since, until = (
-        (gaps - ends[after - 1] + 1) % len(unknown),
-        (starts[after] - gaps) % len(unknown),
-    )
-    left, right = levels[..., 1, after - 1], levels[..., 0, after].astype(np.float64)
-    periodic[..., gaps] = left + (right - left) * (since / (since + until))
+    # A gap follows each run of known samples, and the last gap wraps around to the first run.
+    lengths = np.concatenate([starts[1:], starts[:1] + len(unknown)]) - ends
+    left = periodic[..., ends[:, None] - 1 - inward].sum(axis=-1) / reach
+    first = periodic[..., starts[:, None] + inward].sum(axis=-1) / reach
+    right = np.concatenate([first[..., 1:], first[..., :1]], axis=-1, dtype=np.float64)
+    slopes = (right - left) / (lengths + 1)
+    steps = np.arange(1, lengths.sum() + 1) - (lengths.cumsum() - lengths).repeat(lengths)
+    gaps = ((ends - 1).repeat(lengths) + steps) % len(unknown)
+    periodic[..., gaps] = left.repeat(lengths, axis=-1) + slopes.repeat(lengths, axis=-1) * steps
 
 
 @lru_cache(maxsize=8)

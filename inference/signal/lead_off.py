@@ -110,10 +110,11 @@ def without_lead_off(
     recording: Recording, delineation: Delineation, detect: Callable[[AlignedLeads], Delineation]
 ) -> Delineation:
     """If the electrodes lose contact anywhere, mark that time as missing and `detect` again."""
-    longest_s = np.diff(delineation.beats.time_s, prepend=0, append=recording.duration_s).max()
-    if recording.duration_s < _SHORTEST_GAP_S or not delineation.leads.traces.size:
+    traces = delineation.leads.traces
+    if delineation.duration_s < _SHORTEST_GAP_S or not traces.size:
         return delineation
-    if longest_s < _SHORTEST_GAP_S and np.ptp(delineation.leads.traces) < _HUGE_MV:
+    longest_s = _beatless_spans_s(delineation.beats, delineation.duration_s).max()
+    if longest_s < _SHORTEST_GAP_S and traces.max() - traces.min() < _HUGE_MV:
         return delineation
     repeats, heights = _repeating_beats(recording, delineation)
     if repeats.any(axis=0).sum() <= _NEIGHBOURS and (
@@ -204,9 +205,9 @@ def _mask_lead_off(
         noise = levels.noise.take(around.ravel(), axis=1, mode="clip")
         baseline = levels.baseline.take(around.ravel(), axis=1, mode="clip")
         context = _GapContext(
-            height=np.median(heights[:, near][shows_beats], axis=1, keepdims=True),
-            baseline=np.median(baseline[shows_beats], axis=1, keepdims=True),
-            noise=np.median(noise[shows_beats], axis=1, keepdims=True),
+            height=fast_median(heights[:, near][shows_beats])[:, None],
+            baseline=fast_median(baseline[shows_beats])[:, None],
+            noise=fast_median(noise[shows_beats])[:, None],
             follows_beat=gap > 0,
             follows_fast_run=gap > 0 and bool(is_fast[first - 1]),
             beatless=beatless[span],
@@ -339,9 +340,13 @@ def _beatless_and_fast(beats: Beats, duration_s: float, count: int) -> tuple[Mas
     """Mark the blocks in a long interval without any beat, and those that end a fast run."""
     time_s = (np.arange(count) + 0.5) * _BLOCK_S
     earlier = beats.time_s.searchsorted(time_s)
-    intervals_s = np.diff(beats.time_s, prepend=0, append=duration_s)
     recent = earlier - beats.time_s.searchsorted(time_s - _HANDLING_S)
-    return intervals_s[earlier] >= _SHORTEST_GAP_S, recent >= _FAST_BEATS
+    return _beatless_spans_s(beats, duration_s)[earlier] >= _SHORTEST_GAP_S, recent >= _FAST_BEATS
+
+
+def _beatless_spans_s(beats: Beats, duration_s: float) -> Floats:
+    """Return the time before the first beat, between each two, and after the last."""
+    return np.diff(np.concatenate([[0], beats.time_s, [duration_s]]))
 
 
 def _measure_blocks(recording: Recording, leads: AlignedLeads) -> _BlockLevels:

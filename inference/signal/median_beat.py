@@ -4,14 +4,23 @@ The thresholds are our own choices.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from inference.signal.filters import TRACE_RATE_HZ
-from inference.signal.traces import fast_median, gradient, nan_median, snippets, unit_shapes
+from inference.signal.traces import (
+    fast_median,
+    gradient,
+    less_mean,
+    nan_median,
+    share,
+    sliding_windows,
+    snippets,
+    unit_shapes,
+    zero_padded,
+)
 from inference.signal.waves import AlignedLeads, Floats
 
 BEAT_SAMPLES, QRS_CENTRE = 128, 48
@@ -21,6 +30,7 @@ LONG_SAMPLES, LONG_CENTRE = 176, 72
 """The same for the long window, which has room for a PR of 500 ms and a QT of 850 ms."""
 
 MIN_BEATS = 3
+UPSAMPLING = 4
 
 MEDIAN_ROLL_OFF_HZ = (38.0, 50.0)
 """The band to filter the leads to. It is all that a recording at 100 Hz holds, so the sampling
@@ -29,6 +39,7 @@ rate makes no difference. The detector's narrower band would blur small R waves 
 _QRS_REACH = 12
 _MIN_CORRELATION = 0.85
 _LANCZOS_REACH = 5
+_TAPS = np.arange(-_LANCZOS_REACH, _LANCZOS_REACH + 1)
 # This share of an RR interval belongs to the beat that ends it.
 _BEFORE_QRS_SHARE = 0.35
 _BASELINE_SAMPLES = slice(LONG_CENTRE - 30, LONG_CENTRE + 45)
@@ -61,7 +72,7 @@ class MedianBeat:
     @cached_property
     def upsampled_mv(self) -> Floats:
         """The usual window, at `UPSAMPLING` times the rate."""
-        return self.leads_mv @ _INTERPOLATION
+        return upsample(self.leads_mv)
 
 
 def median_beat(leads: AlignedLeads, beats_s: Floats) -> MedianBeat:
@@ -72,11 +83,11 @@ def median_beat(leads: AlignedLeads, beats_s: Floats) -> MedianBeat:
         raise NoMedianBeat("too few beats can be read")
     times_s = _centred(leads.traces, beats_s[whole])
     # Each beat is weighted by the interval before it, so that in bigeminy the sinus beats dominate.
-    votes = np.append(nan_median(rr_s), rr_s)[whole].clip(max=2)
-    complexes = _cut(leads.traces, times_s, -_QRS_REACH, _QRS_REACH + 1)
-    shapes = unit_shapes(np.diff(complexes).reshape(len(times_s), -1))
+    votes = np.minimum(np.append(nan_median(rr_s), rr_s)[whole], 2)
+    slopes = np.diff(_cut(leads.traces, times_s, -_QRS_REACH, _QRS_REACH + 1))
+    shapes = unit_shapes(slopes.reshape(len(times_s), -1))
     correlations = shapes @ shapes.T
-    typical = ((correlations.clip(0) ** 2) @ votes).argmax()
+    typical = (np.maximum(correlations, 0) ** 2 @ votes).argmax()
     # Noise lowers every correlation, so the few closest beats always count.
     dominant = correlations[typical] >= min(
         _MIN_CORRELATION, 0.9 * np.sort(correlations[typical])[-MIN_BEATS]
@@ -84,14 +95,14 @@ def median_beat(leads: AlignedLeads, beats_s: Floats) -> MedianBeat:
     if dominant.sum() < MIN_BEATS:
         raise NoMedianBeat("no beats are alike")
 
-    times_s = times_s[dominant] + _lags_s(complexes[dominant])
+    times_s = times_s[dominant] + _lags_s(slopes[dominant])
     beats = _cut(leads.traces, times_s, -LONG_CENTRE, LONG_SAMPLES - LONG_CENTRE)
-    beats -= beats[..., _BASELINE_SAMPLES].mean(axis=2, keepdims=True)
+    beats = less_mean(beats, _BASELINE_SAMPLES)
     median = np.asarray(fast_median(beats, axis=0), np.float64)
-    spread = fast_median(np.abs(beats - median)[..., _BASELINE_SAMPLES].mean(axis=2), axis=0)
+    spread = fast_median(np.abs((beats - median)[..., _BASELINE_SAMPLES]).mean(axis=2), axis=0)
     # For normal noise, a median's standard error is 1.57 mean deviations over the root of n.
     noise_mv = 1.57 * spread / np.sqrt(len(beats) - 1)
-    return MedianBeat(median, noise_mv, rr_s, float(1 - dominant.mean()), times_s)
+    return MedianBeat(median, noise_mv, rr_s, 1 - share(dominant), times_s)
 
 
 def subtract_median_beat(traces: NDArray[np.float32], beats_s: Floats, beat: MedianBeat) -> Floats:
@@ -111,18 +122,24 @@ def subtract_median_beat(traces: NDArray[np.float32], beats_s: Floats, beat: Med
 
 def lanczos(distance: Floats) -> Floats:
     """Return the weights of Lanczos interpolation, which keeps a peak's height."""
-    weights = np.sinc(distance) * np.sinc(distance / _LANCZOS_REACH)
-    weights *= np.abs(distance) < _LANCZOS_REACH
+    angle = np.pi * np.maximum(np.abs(distance), 1e-20)
+    weights = np.sin(angle) * np.sin(angle / _LANCZOS_REACH) / angle**2
+    weights *= angle < np.pi * _LANCZOS_REACH
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
-def interpolation(samples: int, upsampling: int) -> Floats:
-    """Return the matrix that takes rows of `samples` to `upsampling` times their sampling rate."""
-    return lanczos(np.arange(samples * upsampling)[:, None] / upsampling - np.arange(samples)).T
+def upsample(rows: Floats, factor: int = UPSAMPLING) -> Floats:
+    """Interpolate (lead, sample) to a multiple of the sampling rate."""
+    # Near either end some taps have no sample. A row of ones shows how much weight is left.
+    padded = zero_padded(np.concatenate([rows, np.ones((1, rows.shape[1]))]), _LANCZOS_REACH)
+    fine = (sliding_windows(padded, len(_TAPS)) @ _tap_weights(factor)).reshape(len(padded), -1)
+    return np.asarray(fine[:-1] / fine[-1])
 
 
-UPSAMPLING = 4
-_INTERPOLATION = interpolation(BEAT_SAMPLES, UPSAMPLING)
+@cache
+def _tap_weights(factor: int) -> Floats:
+    """Return a column of weights for each of the new samples from one old sample to the next."""
+    return lanczos(_TAPS - np.arange(factor)[:, None] / factor).T
 
 
 def inner_beats(leads: AlignedLeads, beats_s: Floats) -> NDArray[np.bool_]:
@@ -147,9 +164,8 @@ def _centred(traces: NDArray[np.float32], times_s: Floats) -> Floats:
     return times_s
 
 
-def _lags_s(complexes: Floats) -> Floats:
-    """Estimate how much later than the median each complex comes, to first order."""
-    slopes = np.diff(complexes)
+def _lags_s(slopes: Floats) -> Floats:
+    """Estimate from the slopes how much later than the median each complex is, to first order."""
     template = fast_median(slopes, axis=0)
     curvature = gradient(template).ravel()
     lags = (
@@ -161,7 +177,7 @@ def _lags_s(complexes: Floats) -> Floats:
 def _cut(traces: NDArray[np.float32], times_s: Floats, first: int, last: int) -> Floats:
     """Return (beat, lead, sample) around times that fall between samples."""
     fraction = times_s * TRACE_RATE_HZ - np.rint(times_s * TRACE_RATE_HZ)
-    taps = lanczos(np.arange(-_LANCZOS_REACH, _LANCZOS_REACH + 1) - fraction[:, None])
+    taps = lanczos(_TAPS - fraction[:, None])
     around = snippets(traces, times_s, first - _LANCZOS_REACH, last + _LANCZOS_REACH)
-    windows = sliding_window_view(around.astype(np.float64), last - first, axis=2)
+    windows = sliding_windows(around.astype(np.float64), last - first)
     return np.asarray(np.einsum("lbts,bt->bls", windows, taps))

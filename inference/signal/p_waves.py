@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from inference.models import ModelSet
 from inference.models.classifier import Classifier
 from inference.signal.filters import TRACE_RATE_HZ
-from inference.signal.traces import fast_median, snippets, standardise
+from inference.signal.traces import clip_indices, fast_median, snippets, standardise
 from inference.signal.waves import Beats, Delineation, Floats, PWave
 
 MODEL_NAME = "p-wave"
@@ -61,7 +61,7 @@ def p_wave_features(delineation: Delineation) -> NDArray[np.float32]:
     neighbours = _neighbours(len(beats))
     columns = (
         np.log(confidence / (1 - confidence)),
-        confidence[neighbours].mean(axis=1),
+        confidence[neighbours].sum(axis=1) / len(_NEIGHBOURS),
         _pre_qrs_correlation(snippets(traces, beats.time_s, *_BEFORE_QRS_SAMPLES), neighbours),
         (qrs_s - fast_median(qrs_s[neighbours])).clip(0, 0.08),
         snippets(standardise(traces[delineation.quality.best_lead]), beats.time_s, *_SHAPE_SAMPLES),
@@ -73,7 +73,7 @@ def _neighbours(count: int) -> NDArray[np.intp]:
     """Return a row for each beat with the indices of the beats near it, mirrored at either end."""
     last = count - 1
     index = last - np.abs(last - np.abs(np.arange(count)[:, None] + _NEIGHBOURS))
-    return np.asarray(index.clip(0), np.intp)
+    return clip_indices(index, count)
 
 
 def _pre_qrs_correlation(before: NDArray[np.float32], neighbours: NDArray[np.intp]) -> Floats:
@@ -83,8 +83,7 @@ def _pre_qrs_correlation(before: NDArray[np.float32], neighbours: NDArray[np.int
     that the tail of a T wave and the baseline count for little.
     """
     slopes = (before[..., 3:] - before[..., :-3]).astype(np.float64)
-    neighbour_slopes = slopes[:, neighbours].sum(axis=2)
-    norms = np.sqrt((slopes**2).sum(axis=2) * (neighbour_slopes**2).sum(axis=2))
-    return np.asarray(
-        ((slopes * neighbour_slopes).sum(axis=2) / np.where(norms > 0, norms, 1)).max(axis=0)
-    )
+    neighbour_slopes = slopes.take(neighbours.T, axis=1).sum(axis=1)
+    norms = np.sqrt(np.vecdot(slopes, slopes) * np.vecdot(neighbour_slopes, neighbour_slopes))
+    correlations = np.vecdot(slopes, neighbour_slopes) / np.where(norms > 0, norms, 1)
+    return np.asarray(correlations.max(axis=0))

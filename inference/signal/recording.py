@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -83,7 +83,7 @@ class Recording:
         def cut(channel: Channel) -> Channel:
             rate_hz = channel.sampling_rate_hz
             part = channel.samples[round(start_s * rate_hz) : round(end_s * rate_hz)]
-            return channel if len(part) == len(channel.samples) else replace(channel, samples=part)
+            return Channel(channel.name, part, rate_hz, channel.calibrated)
 
         return Recording(tuple(map(cut, self.channels)), tuple(map(cut, self.pulses)))
 

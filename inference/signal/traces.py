@@ -19,6 +19,7 @@ from inference.signal.recording import Recording
 from inference.signal.waves import AlignedLeads, Floats
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
+_Float = TypeVar("_Float", bound=np.floating[Any])
 
 # Long enough to hold a beat at 30 a minute.
 _SCALE_BLOCK = 2 * TRACE_RATE_HZ
@@ -65,14 +66,40 @@ def blocks(rows: NDArray[_Scalar], size: int) -> NDArray[_Scalar]:
     return filled.reshape(*leading, count, size)
 
 
+def sliding_windows(rows: NDArray[_Scalar], length: int) -> NDArray[_Scalar]:
+    """Return NumPy's `sliding_window_view` of the last axis, at a tenth of its cost."""
+    rows = np.ascontiguousarray(rows)
+    shape = (*rows.shape[:-1], rows.shape[-1] - length + 1, length)
+    return np.ndarray(shape, rows.dtype, rows, strides=(*rows.strides, rows.itemsize))
+
+
+def clip_indices(indices: NDArray[np.intp], length: int) -> NDArray[np.intp]:
+    """Move indices beyond either end of an axis to that end. `np.clip` is slow on integers."""
+    return np.minimum(np.maximum(indices, 0), length - 1)
+
+
+def zero_padded(rows: NDArray[_Scalar], margin: int) -> NDArray[_Scalar]:
+    """Add zeros to both ends of the last axis. This is `np.pad` at a tenth of its cost."""
+    zeros = np.zeros((*rows.shape[:-1], margin), rows.dtype)
+    return np.concatenate([zeros, rows, zeros], axis=-1)
+
+
+def moving_max(values: NDArray[_Scalar], length: int) -> NDArray[_Scalar]:
+    """Return the highest of each `length` values in a row. Each pass doubles the span covered."""
+    covered = 1
+    while step := min(covered, length - covered):
+        values, covered = np.maximum(values[:-step], values[step:]), covered + step
+    return values
+
+
 def typical_height(trace: NDArray[np.float32]) -> np.float32:
     """Return how far a usual QRS complex reaches from the baseline, or 0 for an empty trace."""
-    return _typical(blocks(np.abs(trace), _SCALE_BLOCK).max(axis=1))
+    return np.float32(_typical(blocks(np.abs(trace), _SCALE_BLOCK).max(axis=1).tolist()))
 
 
-def _typical(heights: NDArray[np.float32]) -> np.float32:
-    heights = np.sort(heights[heights > 0])
-    return np.float32(heights[int(_SCALE_QUANTILE * len(heights))] if len(heights) else 0)
+def _typical(heights: list[float]) -> float:
+    ranked = sorted(height for height in heights if height > 0)
+    return ranked[int(_SCALE_QUANTILE * len(ranked))] if ranked else 0
 
 
 def standardise(trace: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -84,7 +111,7 @@ def standardise_each(traces: NDArray[np.float32]) -> NDArray[np.float32]:
     """Standardise every row of a (lead, sample) array on its own."""
     parts = blocks(traces, _SCALE_BLOCK)
     highest, lowest = parts.max(axis=2), parts.min(axis=2)
-    heights = [_typical(row) or 1 for row in np.maximum(highest, -lowest)]
+    heights = [_typical(row) or 1 for row in np.maximum(highest, -lowest).tolist()]
     scales = np.copysign(np.array(heights, np.float32), (highest + lowest).sum(axis=1))
     return np.asarray(traces / scales[:, None], np.float32)
 
@@ -110,10 +137,10 @@ def correlate_with_median(shapes: NDArray[np.floating[Any]]) -> Floats:
     if not len(shapes):
         return np.empty(0)
     units = unit_shapes(shapes)
-    return np.asarray(units @ unit_shapes(np.median(units, axis=0)))
+    return np.asarray(units @ unit_shapes(fast_median(units, axis=0)))
 
 
-def fast_median(values: NDArray[np.floating[Any]], axis: int = -1) -> NDArray[np.floating[Any]]:
+def fast_median(values: NDArray[_Float], axis: int = -1) -> NDArray[_Float]:
     """Return the median along an axis. On short axes this is much faster than `np.median`."""
     ranked, count = np.sort(values, axis), values.shape[axis]
     return np.asarray((ranked.take(count // 2, axis) + ranked.take((count - 1) // 2, axis)) / 2)
@@ -129,8 +156,19 @@ def gradient(rows: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
 
 def unit_shapes(shapes: NDArray[np.floating[Any]]) -> Floats:
     """Centre and normalise the last axis, so that a dot product of two shapes is a correlation."""
-    centred = shapes - shapes.mean(axis=-1, keepdims=True, dtype=np.float64)
-    return np.asarray(centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-30))
+    centred = less_mean(shapes.astype(np.float64, copy=False))
+    return np.asarray(centred / (np.sqrt(np.vecdot(centred, centred))[..., None] + 1e-30))
+
+
+def less_mean(rows: NDArray[_Float], part: slice = slice(None)) -> NDArray[_Float]:
+    """Subtract from each row its mean, or the mean of a part of it such as the baseline."""
+    level = rows[..., part]
+    return np.asarray(rows - level.sum(axis=-1, keepdims=True) / level.shape[-1])
+
+
+def share(mask: NDArray[np.bool_]) -> float:
+    """Return the share that is True, or NaN for none at all. This is much faster than `mean`."""
+    return int(np.count_nonzero(mask)) / mask.size if mask.size else np.nan
 
 
 def nan_median(values: Floats) -> float:

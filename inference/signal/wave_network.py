@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from inference.models import ModelSet
 from inference.signal.filters import TRACE_RATE_HZ, runs
-from inference.signal.traces import blocks
+from inference.signal.traces import blocks, clip_indices, zero_padded
 from inference.signal.waves import Floats
 
 NETWORK_FILE = "waves.network.onnx"
@@ -82,15 +82,14 @@ def draw_regions(bounds_s: Floats, length: int) -> NDArray[np.float32]:
 
 def find_peaks(row: NDArray[np.float32], min_confidence: float, min_distance_s: float) -> Peaks:
     """Decode peaks to a fraction of a sample. Of two that are too close, the weaker is dropped."""
-    margin = np.zeros(_BUMP_OFFSETS[-1] + 1, np.float32)
-    totals = np.concatenate([margin, row, margin]).cumsum(dtype=np.float64)
+    totals = zero_padded(row, _BUMP_OFFSETS[-1] + 1).astype(np.float64).cumsum()
     area = (totals[len(_BUMP_OFFSETS) : -1] - totals[: len(row)]) / _BUMP_AREA
     inner = area[1:-1]
     is_maximum = (inner > min_confidence) & (inner > area[:-2]) & (inner >= area[2:])
-    index = np.flatnonzero(is_maximum) + 1
-    while (close := np.flatnonzero(np.diff(index) < min_distance_s * TRACE_RATE_HZ)).size:
+    index = is_maximum.nonzero()[0] + 1
+    while (close := (index[1:] - index[:-1] < min_distance_s * TRACE_RATE_HZ).nonzero()[0]).size:
         index = np.delete(index, close + (area[index[close]] >= area[index[close + 1]]))
-    nearby = np.clip(index[:, None] + _BUMP_OFFSETS, 0, len(row) - 1)
+    nearby = clip_indices(index[:, None] + _BUMP_OFFSETS, len(row))
     weights = row[nearby] ** 2
     centres = (nearby * weights).sum(axis=1) / weights.sum(axis=1)
     return Peaks(centres / TRACE_RATE_HZ, np.minimum(area[index], 1))
@@ -98,7 +97,7 @@ def find_peaks(row: NDArray[np.float32], min_confidence: float, min_distance_s: 
 
 def find_regions(row: NDArray[np.float32]) -> Floats:
     """Decode regions as rows of (onset, end). An edge that the recording cuts off is NaN."""
-    edges = np.column_stack(runs(row > 0.5))
+    edges = np.array(runs(row > 0.5)).T
     edges = edges[edges[:, 1] - edges[:, 0] >= _MIN_REGION_SAMPLES]
     padded = np.concatenate([[np.nan], row, [np.nan]])
     before, after = padded[edges], padded[edges + 1]
@@ -107,6 +106,6 @@ def find_regions(row: NDArray[np.float32]) -> Floats:
 
 def first_region(regions_s: Floats, from_s: Floats, to_s: Floats) -> Floats:
     """For each stretch, return the bounds of the first region that overlaps it, or NaN."""
-    bounds_s = np.vstack([regions_s, [np.nan, np.nan]])
-    found_s = bounds_s[np.searchsorted(regions_s[:, 1], from_s)]
+    bounds_s = np.concatenate([regions_s, [[np.nan, np.nan]]])
+    found_s = bounds_s[regions_s[:, 1].searchsorted(from_s)]
     return np.where((found_s[:, :1] > to_s[:, None]) | np.isnan(from_s[:, None]), np.nan, found_s)

@@ -4,13 +4,14 @@ The names and their order are part of the shipped models. The search windows are
 """
 
 from dataclasses import dataclass
+from math import acos, atan2, degrees, hypot, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inference.signal.filters import TRACE_RATE_HZ
 from inference.signal.median_beat import QRS_CENTRE, UPSAMPLING, MedianBeat
-from inference.signal.traces import gradient, nan_median
+from inference.signal.traces import gradient, less_mean, moving_max, nan_median
 from inference.signal.waves import Floats
 from inference.twelve_lead.leads import TO_TWELVE, TWELVE_LEADS
 
@@ -65,27 +66,26 @@ class DelineatedBeat:
 
 def _delineate_beat(beat: MedianBeat) -> DelineatedBeat:
     """Find the fiducial points of a median beat, from all the leads at once."""
-    eight = beat.upsampled_mv.copy()
+    eight = beat.upsampled_mv
     speed = np.linalg.norm(gradient(eight), axis=0)
     near = speed[_MIDDLE - _steps(60) : _MIDDLE + _steps(60)]
     fastest = _MIDDLE - _steps(60) + int(near.argmax())
     first, last = min(fastest, _MIDDLE), max(fastest, _MIDDLE)
     onset = first - _steps_to_isoelectric(speed[first::-1], _ONSET_SHARE * near.max(), _steps(120))
     end = last + _steps_to_isoelectric(speed[last:], _END_SHARE * near.max(), _steps(150))
-    eight -= eight[:, onset - _steps(20) : onset - _steps(2)].mean(axis=1, keepdims=True)
+    eight = less_mean(eight, slice(onset - _steps(20), onset - _steps(2)))
 
     magnitude = np.linalg.norm(eight, axis=0)
     rr_ms = 1000 * nan_median(beat.rr_s)
     t_from = end + _steps(50)
-    t_to = int(
-        np.clip(onset + _steps(0.62 * rr_ms + 40), t_from + _steps(40), len(magnitude) - _steps(50))
-    )
+    t_to = max(onset + _steps(0.62 * rr_ms + 40), t_from + _steps(40))
+    t_to = min(t_to, len(magnitude) - _steps(50))
     t_peak = t_from + int(magnitude[t_from : max(t_to - _steps(60), t_from + 1)].argmax())
     # The T wave ends at the corner furthest below a line from its peak to past its end.
     tail = eight[:, t_peak] @ eight[:, t_peak : min(t_peak + _steps(200), t_to + _steps(40))]
     t_end = t_peak + int((np.linspace(tail[0], tail[-1], len(tail)) - tail).argmax())
 
-    p_from = max(onset - _steps(np.clip(0.36 * rr_ms, 120, 260)), 0)
+    p_from = max(onset - _steps(min(max(0.36 * rr_ms, 120), 260)), 0)
     atrial = eight[:3, p_from : onset - _steps(30)]
     p_peak = p_from + int(np.linalg.norm(atrial, axis=0).argmax())
     return DelineatedBeat(TO_TWELVE @ eight, p_peak, onset, end, t_peak, max(t_end, t_peak + 1))
@@ -93,8 +93,7 @@ def _delineate_beat(beat: MedianBeat) -> DelineatedBeat:
 
 def _steps_to_isoelectric(speed: Floats, limit: float, max_steps: int) -> int:
     """Count the steps to the first 16 ms that stay under the limit, or else to the flattest."""
-    span = _steps(16)
-    highest = np.max([speed[lag : lag + max_steps] for lag in range(span)], axis=0)[_steps(10) :]
+    highest = moving_max(speed, _steps(16))[_steps(10) : max_steps]
     return _steps(10) + int((highest <= max(limit, 1.2 * highest.min())).argmax())
 
 
@@ -183,16 +182,14 @@ def _axes(beat: DelineatedBeat) -> dict[str, float]:
     t = beat.leads_mv[:, beat.end : beat.t_end].sum(axis=1)
 
     def frontal_deg(area: Floats) -> float:
-        return float(
-            np.degrees(np.arctan2(2 / np.sqrt(3) * area[TWELVE_LEADS.index("aVF")], area[0]))
-        )
+        return degrees(atan2(2 / sqrt(3) * area[TWELVE_LEADS.index("aVF")], area[0]))
 
-    cosine = qrs @ t / (np.linalg.norm(qrs) * np.linalg.norm(t) + 1e-9)
+    cosine = qrs @ t / (hypot(*qrs) * hypot(*t) + 1e-9)
     return {
         "p_axis_deg": frontal_deg(p),
         "qrs_axis_deg": frontal_deg(qrs),
         "t_axis_deg": frontal_deg(t),
-        "qrs_t_angle_deg": float(np.degrees(np.arccos(np.clip(cosine, -1, 1)))),
+        "qrs_t_angle_deg": degrees(acos(min(max(cosine, -1), 1))),
     }
 
 

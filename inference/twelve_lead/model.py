@@ -14,7 +14,7 @@ from inference.interpretation import DIAGNOSES, WithholdReason
 from inference.models import ModelError, ModelSet
 from inference.signal.filters import TRACE_RATE_HZ
 from inference.signal.median_beat import BEAT_SAMPLES, subtract_median_beat
-from inference.signal.traces import fast_median
+from inference.signal.traces import clip_indices, fast_median
 from inference.signal.waves import Floats
 from inference.twelve_lead.leads import INDEPENDENT_LEADS
 from inference.twelve_lead.measurements import MEASUREMENT_NAMES
@@ -109,12 +109,12 @@ def network_inputs(segment: Segment, waves: WaveTimes) -> Inputs:
         beat_mv = segment.beat.leads_mv
         remainder_mv = subtract_median_beat(traces_mv, waves.beats_s, segment.beat)
     timing = np.repeat((segment.features[_TIMING] * _TIMING_SCALE)[:, None], BEAT_SAMPLES, axis=1)
-    leads_mv = np.vstack([remainder_mv, traces_mv[_WHOLE_LEADS]]).clip(-_MAX_MV, _MAX_MV)
+    leads_mv = np.concatenate([remainder_mv, traces_mv[_WHOLE_LEADS]]).clip(-_MAX_MV, _MAX_MV)
     halved_mv = (leads_mv[:, :-1:2] + leads_mv[:, 1::2]) / 2
     features = segment.features, _rhythm_statistics(waves), _spectra(leads_mv[_ATRIAL_LEADS])
     return Inputs(
-        np.vstack([beat_mv.clip(-_MAX_MV, _MAX_MV), timing], dtype=np.float32),
-        np.vstack([halved_mv, _marks(waves, halved_mv.shape[1])], dtype=np.float32),
+        np.concatenate([beat_mv.clip(-_MAX_MV, _MAX_MV), timing], dtype=np.float32),
+        np.concatenate([halved_mv, _marks(waves, halved_mv.shape[1])], dtype=np.float32),
         np.concatenate(features, dtype=np.float32),
     )
 
@@ -123,7 +123,7 @@ def _marks(waves: WaveTimes, length: int) -> Floats:
     """Return channels that mark the beats, how early or late each comes, and the P waves."""
 
     def pulses(times_s: Floats, heights: Floats | float) -> Floats:
-        at = (times_s * TRACE_RATE_HZ / 2).astype(int).clip(0, length - 1)
+        at = clip_indices((times_s * TRACE_RATE_HZ / 2).astype(int), length)
         spikes = np.bincount(at, heights * np.ones(len(at)), length)
         return np.asarray(np.convolve(spikes, [1, 1, 1], "same"), np.float64)
 
@@ -134,7 +134,7 @@ def _marks(waves: WaveTimes, length: int) -> Floats:
 
 
 def _log_rr(waves: WaveTimes) -> Floats:
-    return np.asarray(np.log(np.diff(waves.beats_s).clip(0.1)))
+    return np.asarray(np.log(np.maximum(np.diff(waves.beats_s), 0.1)))
 
 
 def _rhythm_statistics(waves: WaveTimes) -> Floats:

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from inference.signal.filters import TRACE_RATE_HZ, band_limit, find_missing
+from inference.signal.median_beat import lanczos, upsample
+from inference.signal.traces import moving_max, sliding_windows
 from inference.signal.wave_network import draw_peaks, draw_regions, find_peaks, find_regions
 from inference.signal.waves import run_rates_bpm
 from inference.training.figures import match, tally
@@ -33,6 +36,33 @@ def test_the_band_of_an_ecg_passes_undelayed(frequency_hz, rate_hz):
 @given(st.sampled_from([0.05, 49.8, 50, 60]), rates_hz)
 def test_wander_and_hum_are_removed(frequency_hz, rate_hz):
     assert np.abs(band_limit(sine(frequency_hz, rate_hz), rate_hz)[250:-250]).max() < 0.02
+
+
+@given(st.lists(st.tuples(st.integers(0, 4999), st.integers(1, 400)), min_size=1, max_size=8))
+def test_a_gap_is_bridged_by_a_straight_line_wherever_it_lies(gaps):
+    leads = np.linspace([0, 3], [1, -2], 5000, dtype=np.float32).T
+    missing = np.zeros(leads.shape, bool)
+    for start, length in gaps:
+        missing[:, start : start + length] = True
+    traces = band_limit(np.where(missing, np.float32("nan"), leads), 250)
+    known = np.flatnonzero(~missing[0]) // 2
+    assert np.abs(traces[:, known[0] + 300 : known[-1] - 300]).max() < 0.03
+
+
+@given(st.integers(1, 70), st.integers(0, 70), st.sampled_from([1, -2]))
+def test_windows_and_their_maxima_are_those_of_numpy(length, more, step):
+    rows = np.random.default_rng(more).normal(size=(3, 2 * (length + more)))[:, ::step]
+    expected = sliding_window_view(rows, length, axis=-1)
+    np.testing.assert_array_equal(sliding_windows(rows, length), expected)
+    np.testing.assert_array_equal(moving_max(rows[0], length), expected[0].max(axis=1))
+
+
+@pytest.mark.parametrize("factor", [4, 8])
+def test_upsampling_is_lanczos_interpolation_up_to_the_ends(factor):
+    rows = np.random.default_rng(0).normal(size=(2, 40))
+    weights = lanczos(np.arange(40 * factor)[:, None] / factor - np.arange(40))
+    assert upsample(rows, factor) == pytest.approx(rows @ weights.T)
+    assert upsample(rows, factor)[:, ::factor] == pytest.approx(rows)
 
 
 def test_a_frozen_stretch_is_missing_but_a_clipped_peak_is_not():

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.intervals.fiducials import SAMPLE_MS, Point
-from inference.signal.median_beat import LONG_CENTRE, LONG_SAMPLES, interpolation
+from inference.signal.median_beat import LONG_CENTRE, LONG_SAMPLES, upsample
 from inference.signal.recording import Recording
 from inference.signal.traces import fast_median
 from inference.signal.waves import Floats
@@ -41,7 +41,7 @@ _RELABELLED_WEIGHT, _RELABELLED_SPREAD = 0.7, 3
 
 _SAMPLES = np.arange(LONG_SAMPLES, dtype=np.float32)
 _UPSAMPLING = 8
-_INTERPOLATION = interpolation(LONG_SAMPLES, _UPSAMPLING).astype(np.float32)
+_INTERPOLATION = upsample(np.eye(LONG_SAMPLES), _UPSAMPLING).astype(np.float32)
 _NOISES = 4000
 _SHORTEST_WAVE = 3
 # The first part of a biphasic T wave is up to this many times as large as the second.
