@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -327,11 +328,8 @@ def _parse_numbers(data: str, element: str) -> NDArray[np.float64]:
     """Parse a slice at a time: as Python objects, samples take twenty times their text's memory."""
     slices = [np.empty(0)]
     for text in (match[0] for match in _TEXT_SLICE.finditer(data)):
-        words = text.split()
-        if any(marker in text for marker in _MARKERS):
-            words = [_MARKERS.get(word, word) for word in words]
         try:
-            slices.append(np.fromiter(msgspec.convert(words, list[float], strict=False), float))
+            slices.append(np.fromiter(_numbers_in(text), float))
         except msgspec.ValidationError as error:
             index = int(str(error).rpartition("[")[2].rstrip("]`"))
             raise UnusableError(
@@ -340,6 +338,17 @@ def _parse_numbers(data: str, element: str) -> NDArray[np.float64]:
                 element,
             ) from None
     return np.concatenate(slices)
+
+
+def _numbers_in(text: str) -> list[float]:
+    """Return the samples in a text. Decimals with single spaces are read in one go, as JSON."""
+    if "," not in text:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(f"[{text.strip().replace(' ', ',')}]", type=list[float])
+    words = text.split()
+    if any(marker in text for marker in _MARKERS):
+        words = [_MARKERS.get(word, word) for word in words]
+    return msgspec.convert(words, list[float], strict=False)
 
 
 def _clip_out_of_range(row: NDArray[np.float64], rate_hz: float) -> None:

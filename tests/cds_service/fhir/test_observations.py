@@ -76,6 +76,17 @@ def test_a_value_is_origin_plus_factor_times_sample(counts, dimensions, origin, 
     assert {(each.sampling_rate_hz, each.calibrated) for each in found} == {(250, True)}
 
 
+@given(st.lists(st.text('-+.019eE,[]"', min_size=1, max_size=4), min_size=1, max_size=3))
+def test_the_spacing_of_samples_changes_neither_them_nor_their_faults(words):
+    def outcome(gap):
+        try:
+            return channels(observation(sampled(gap.join(["7", *words]))))[0].samples.tobytes()
+        except RequestError as error:
+            return str(error)
+
+    assert outcome(" ") == outcome("  ")
+
+
 def test_a_long_waveform_loses_no_sample_and_a_fault_in_it_is_located():
     data = " ".join(map(str, range(300_000)))
     np.testing.assert_array_equal(channels(observation(sampled(data)))[0].samples, range(300_000))
