@@ -33,14 +33,17 @@ class Activation:
     created_at: datetime
 
 
+def last_change_at(site: sa.ColumnElement[str]) -> sa.Select[int]:
+    """Return SQL for `last_change`."""
+    return sa.select(sa.func.max(activations.c.number)).where(activations.c.site == site)
+
+
 _NEWEST_FIRST = (
     sa.select(*activations.c["digest", "earlier", "note", "agent", "created_at"])
     .filter_by(site=sa.bindparam("site"), kind=sa.bindparam("kind"))
     .order_by(activations.c.number.desc())
 )
-_LAST_CHANGE = sa.select(sa.func.max(activations.c.number)).where(
-    activations.c.site == sa.bindparam("site")
-)
+_LAST_CHANGE = last_change_at(sa.bindparam("site"))
 _ACTIVE = _NEWEST_FIRST.with_only_columns(activations.c.digest).limit(1)
 
 

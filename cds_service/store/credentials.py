@@ -14,12 +14,15 @@ import msgspec
 import sqlalchemy as sa
 
 from cds_service.domain import derive_id, now
+from cds_service.store.activations import last_change_at
 from cds_service.store.database import insert_new
 from cds_service.store.tables import api_keys, ehr_settings, signing_keys, used_tokens
 from cds_service.store.tables import console_sessions as sessions
 
 _KEYS = sa.select(*api_keys.c["site", "name", "scopes", "created_at", "revoked_at"])
-_BY_HASH = _KEYS.where(api_keys.c.sha256 == sa.bindparam("sha256"))
+_BY_HASH = _KEYS.add_columns(last_change_at(api_keys.c.site).scalar_subquery()).where(
+    api_keys.c.sha256 == sa.bindparam("sha256")
+)
 
 SESSION_IDLE_LIMIT = timedelta(minutes=30)
 SESSION_LIFETIME = timedelta(hours=12)
@@ -57,9 +60,10 @@ def add_key(db: sa.Connection, site: str, name: str, scopes: Sequence[str] | Non
     return secret if added else None
 
 
-def find_key(db: sa.Connection, secret: str) -> ApiKey | None:
+def find_key(db: sa.Connection, secret: str) -> tuple[ApiKey, int | None] | None:
+    """Return a key and its site's `activations.last_change`, both of which every request needs."""
     row = db.execute(_BY_HASH, {"sha256": _hashed(secret)}).first()
-    return ApiKey(*row) if row else None
+    return (ApiKey(*row[:-1]), row[-1]) if row else None
 
 
 def list_keys(db: sa.Connection) -> list[ApiKey]:

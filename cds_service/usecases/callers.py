@@ -31,11 +31,15 @@ _INVALID_LINK = f"This link is not valid. {_LINK_REMEDY}"
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """An authenticated client or user. `scopes` is None if they have every scope."""
+    """An authenticated client or user. `scopes` is None if they have every scope.
+
+    `active` is what their site has in service, if that was read along with their credential.
+    """
 
     site: str
     agent: str
     scopes: Collection[str] | None
+    active: ActiveModels | None = None
 
     def may(self, scope: Scope) -> bool:
         return self.scopes is None or scope in self.scopes
@@ -53,8 +57,9 @@ class RequestContext:
 
 
 def context_of(app: AppContext, dispatcher: Dispatcher, caller: Caller) -> RequestContext:
-    with app.database.reading() as db:
-        active = app.registry.at(db, caller.site)
+    if not (active := caller.active):
+        with app.database.reading() as db:
+            active = app.registry.at(db, caller.site)
     return RequestContext(app, dispatcher, caller.site, caller.agent, active)
 
 
@@ -70,10 +75,14 @@ def audit_refusal(app: AppContext, about: Patient | str, agent: str, entity: str
 def caller_with_key(app: AppContext, secret: str, endpoint: str | None) -> Caller | None:
     """Return the holder of a valid API key. The use of a revoked key is audited."""
     with app.database.reading() as db:
-        key = credentials.find_key(db, secret)
-    if key and key.revoked_at:
-        audit_refusal(app, key.site, key.agent, endpoint)
-    return Caller(key.site, key.agent, key.scopes) if key and not key.revoked_at else None
+        if not (found := credentials.find_key(db, secret)):
+            return None
+        key, last_change = found
+        if not key.revoked_at:
+            active = app.registry.after(db, key.site, last_change)
+            return Caller(key.site, key.agent, key.scopes, active)
+    audit_refusal(app, key.site, key.agent, endpoint)
+    return None
 
 
 def use_jwt_once(

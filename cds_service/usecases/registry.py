@@ -59,11 +59,15 @@ class ModelRegistry:
         self._by_site: dict[str, tuple[int | None, ActiveModels]] = {}
 
     def at(self, db: sa.Connection, site: str) -> ActiveModels:
+        return self.after(db, site, activations.last_change(db, site))
+
+    def after(self, db: sa.Connection, site: str, change: int | None) -> ActiveModels:
+        """Return what `at` does, for a caller that has just read the site's last change."""
+
         def load(kind: Kind, read: Callable[[bytes], T], packaged: T) -> T:
             digest = activations.active(db, site, kind)
             return read(blobs.get(db, digest)) if digest else packaged
 
-        change = activations.last_change(db, site)
         loaded_at, active = self._by_site.get(site, (None, self.packaged))
         if loaded_at != change:
             active = ActiveModels(
