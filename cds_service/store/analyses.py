@@ -25,6 +25,7 @@ from cds_service.domain.assessments import (
 )
 from cds_service.domain.patients import Patient
 from cds_service.store import ecgs as ecg_store
+from cds_service.store.database import insert
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.legacy_findings import in_current_format
 from cds_service.store.paging import one_of_many
@@ -169,7 +170,7 @@ def add(db: sa.Connection, analysis: Analysis[Finding]) -> None:
         "created_at": now(),
         "review_number": analysis.review_number,
     }
-    db.execute(analyses.insert(), row)
+    insert(db, analyses, **row)
     if isinstance(finding, Interpretation):
         for code in _index_keys(finding):
             db.execute(_ADD_URGENT, {"analysis": analysis.id, "code": code, "ecg": analysis.ecg.id})

@@ -22,7 +22,7 @@ from cds_service.domain import now
 from cds_service.domain.patients import Patient
 from cds_service.store import facets
 from cds_service.store import patients as patient_store
-from cds_service.store.database import Database, insert_new
+from cds_service.store.database import Database, insert, insert_new
 from cds_service.store.paging import (
     Interval,
     Listing,
@@ -148,7 +148,7 @@ def record(
         "entity": entity,
         "entity_sha256": content and hashlib.sha256(content).hexdigest(),
     }
-    db.execute(audit_events.insert(), event)
+    insert(db, audit_events, **event)
 
 
 def record_each(

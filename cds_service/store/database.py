@@ -3,16 +3,18 @@
 import errno
 import fcntl
 import mmap
+import select
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -22,14 +24,24 @@ from cds_service.domain.errors import SetupError
 from cds_service.settings import Settings
 from cds_service.store import deadlines
 
+T = TypeVar("T")
+
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 MAX_CONNECTIONS = 18
 RESERVED_CONNECTIONS = 4  # for callers with a deadline: alarms and the readiness probe
 _MIGRATION_LOCK = 0xEC6CD5
-_AFTER_COMMIT = "after_commit"
+_TRANSACTION = "transaction"
 
 # One byte of shared memory. It is mapped before `serve` forks, so all its processes see it.
 _write_failed = mmap.mmap(-1, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class _Transaction:
+    """What `after_commit` and `read_once` keep while a transaction is open."""
+
+    callbacks: set[Callable[[], None]] = field(default_factory=set)
+    results: dict[object, Any] = field(default_factory=dict)
 
 
 class Database:
@@ -38,7 +50,9 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self.engine = create_engine(settings)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
-        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        # SQLite's driver starts no transaction for a query, whereas PostgreSQL's must be told.
+        autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._reader = self.engine if self.is_sqlite else autocommit
         self._connections = threading.Semaphore(MAX_CONNECTIONS)
         self._unreserved = threading.Semaphore(MAX_CONNECTIONS - RESERVED_CONNECTIONS)
         self._write_lock = settings.home / "write.lock"
@@ -62,11 +76,11 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """Run a transaction, which is on disk when the block ends without an exception."""
-        callbacks: set[Callable[[], None]] = set()
+        state = _Transaction()
         try:
             with ExitStack() as transaction:
                 db = self._begin(transaction)
-                db.info[_AFTER_COMMIT] = callbacks
+                db.execution_options(**{_TRANSACTION: state})
                 yield db
                 if self.is_sqlite and deadlines.has_deadline():
                     # The commit waits for the disk, and nothing can interrupt that.
@@ -77,7 +91,7 @@ class Database:
                 self.write_failed = True
             raise
         deadlines.note_commit()
-        for action in callbacks:
+        for action in state.callbacks:
             action()
 
     def empty_log(self) -> bool:
@@ -174,18 +188,44 @@ class Database:
 
 def after_commit(db: sa.Connection, action: Callable[[], None]) -> None:
     """Call something, once, when this transaction has been committed."""
-    db.info[_AFTER_COMMIT].add(action)
+    db.get_execution_options()[_TRANSACTION].callbacks.add(action)
+
+
+def read_once(db: sa.Connection, key: object, read: Callable[[], T]) -> T:
+    """Return what `read` does, calling it at most once for each key in a transaction.
+
+    It is for settings, which each ECG of a batch consults. Whoever changes one calls `read_again`.
+    """
+    results = db.get_execution_options().get(_TRANSACTION, _Transaction()).results
+    if key not in results:
+        results[key] = read()
+    result: T = results[key]
+    return result
+
+
+def read_again(db: sa.Connection) -> None:
+    """Discard what `read_once` has read in this transaction."""
+    db.get_execution_options()[_TRANSACTION].results.clear()
+
+
+def insert(db: sa.Connection, table: sa.Table, **values: Any) -> None:
+    db.execute(_insert(table), values)
+
+
+@cache
+def _insert(table: sa.Table) -> sa.Executable:
+    return table.insert().inline()  # An inline INSERT does not fetch the new row's key.
 
 
 def insert_new(db: sa.Connection, table: sa.Table, **values: Any) -> bool:
     """Add a row unless one with the same key exists, and say whether it was added."""
-    return db.execute(_insert_new(db.dialect.name, table), values).first() is not None
+    return db.execute(_insert_new(db.dialect.name, table), values).rowcount > 0
 
 
 @cache
 def _insert_new(dialect: str, table: sa.Table) -> sa.Executable:
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    return insert.on_conflict_do_nothing().returning(*table.primary_key)
+    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    return statement.on_conflict_do_nothing().inline().execution_options(preserve_rowcount=True)
 
 
 def _begin_immediate(db: sa.Connection) -> None:
@@ -250,14 +290,23 @@ def is_refused_write(error: BaseException) -> bool:
 
 SQLITE_BUSY_S = 30
 _CHECK_EVERY_S = 0.02
-# The keepalives end a connection to a vanished server in about 25 s, which frees background work.
-_POSTGRES_DEFAULTS = {
-    "connect_timeout": "5",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "25000",
-}
+_PING_IF_IDLE_S = 1.0
+# Either end gives up a connection to a vanished host after about 25 s. That frees our background
+# work, and on the server it frees the locks of a transaction that was under way.
+_KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+_USER_TIMEOUT_MS = 25_000
+_POSTGRES_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": _USER_TIMEOUT_MS, **_KEEPALIVES}
+_SERVER_KEEPALIVES = "; ".join(
+    f"SET tcp_{name} = {value}"
+    for name, value in {"user_timeout": _USER_TIMEOUT_MS, **_KEEPALIVES}.items()
+)
+# Servers before version 14 refuse both, those on Windows the first, and some builds the second.
+_OPTIONAL_SETTINGS = (
+    # Otherwise a query that was given up keeps its server process while it waits for a lock.
+    "client_connection_check_interval = 250",
+    # It compresses an ECG four times as fast as the default method, to a somewhat larger size.
+    "default_toast_compression = lz4",
+)
 
 
 def create_engine(settings: Settings) -> sa.Engine:
@@ -268,7 +317,7 @@ def create_engine(settings: Settings) -> sa.Engine:
         hide_parameters=True,
         pool_size=8,
         max_overflow=-1,  # `Database` counts the connections, since it must time out per request.
-        pool_pre_ping=not on_sqlite,
+        pool_use_lifo=True,  # The last one used has its pages and prepared statements at hand.
         json_serializer=lambda value: msgspec.json.encode(value).decode(),
         json_deserializer=msgspec.json.decode,
     )
@@ -280,7 +329,32 @@ def create_engine(settings: Settings) -> sa.Engine:
             lambda: connect(*arguments, **options), deadlines.allowed_s(), lambda new: new.close()
         )
 
+    if not on_sqlite:
+        _replace_broken_connections(engine)
     return engine
+
+
+def _replace_broken_connections(engine: sa.Engine) -> None:
+    """Test a pooled connection before it is used, if it may have broken since it was returned.
+
+    This is `pool_pre_ping` without a round trip for each use. A server that ends a connection makes
+    its socket readable. One that has vanished is found out by the ping after an idle second.
+    """
+
+    @sa.event.listens_for(engine, "checkin")
+    def note_time(_connection: object, record: Any) -> None:
+        record.info["returned_at"] = time.monotonic()
+
+    @sa.event.listens_for(engine, "checkout")
+    def ping_if_in_doubt(connection: Any, record: Any, _proxy: object) -> None:
+        idle_s = time.monotonic() - record.info.get("returned_at", time.monotonic())
+        try:
+            poller = select.poll()
+            poller.register(connection, select.POLLIN)
+            if idle_s > _PING_IF_IDLE_S or poller.poll(0):
+                engine.dialect.do_ping(connection)
+        except engine.dialect.loaded_dbapi.OperationalError as error:
+            raise sa.exc.InvalidatePoolError from error
 
 
 def _database_url(settings: Settings) -> sa.URL:
@@ -318,13 +392,14 @@ def _connect_postgres(*arguments: Any, **options: Any) -> Any:
     import psycopg
 
     connection = _postgres_class().connect(*arguments, **(_POSTGRES_DEFAULTS | options))
-    # Without this, a query that was given up keeps its server process for as long as it waits for
-    # a lock. Servers before version 14, and those on Windows, refuse the setting.
-    with (
-        suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue),
-        connection.transaction(),
-    ):
-        connection.execute("SET client_connection_check_interval = 250")
+    with connection.transaction():
+        connection.execute(_SERVER_KEEPALIVES)
+    for setting in _OPTIONAL_SETTINGS:
+        with (
+            suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue),
+            connection.transaction(),
+        ):
+            connection.execute(f"SET {setting}")
     return connection
 
 

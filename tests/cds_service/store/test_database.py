@@ -1,6 +1,7 @@
 """The schema, the jobs' leases and the audit trail, on both databases."""
 
 import hashlib
+import itertools
 from datetime import timedelta
 
 import pyagrum
@@ -15,6 +16,7 @@ from cds_service.domain.errors import SetupError
 from cds_service.domain.jobs import JobState, Lane, Queue
 from cds_service.domain.patients import Patient
 from cds_service.store import blobs, ecgs, jobs, patients, tables
+from cds_service.store.database import read_again, read_once
 from inference.models import ModelSet
 from tests.support.messages import ecg, extensions
 from tests.support.stored import audit_command, open_database
@@ -39,6 +41,31 @@ def test_a_transaction_that_fails_stores_nothing(database):
         raise ZeroDivisionError
     with database.reading() as db:
         assert blobs.get(db, sha256) == b""
+
+
+def test_a_setting_is_read_once_in_a_transaction_and_afresh_outside_it(database):
+    reads = itertools.count()
+
+    def twice(db):
+        return [read_once(db, "setting", reads.__next__) for _ in range(2)]
+
+    with database.writing() as db:
+        assert twice(db) == [0, 0]
+        read_again(db)
+        assert twice(db) == [1, 1]
+    with database.writing() as db:
+        assert twice(db) == [2, 2]
+    with database.reading() as db:
+        assert twice(db) == [3, 4]
+
+
+def test_a_connection_that_the_server_has_just_ended_is_replaced(deploy):
+    service = deploy("redis")
+    with open_database(service) as database:
+        for connect in database.reading, database.writing, database.reading:
+            with connect() as db:
+                process = db.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+            assert service.sql("SELECT pg_terminate_backend(:id, 10000)", id=process) == [(True,)]
 
 
 @pytest.mark.parametrize("size", [1, blobs.PART_BYTES, 2 * blobs.PART_BYTES + 1])
