@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, auto
+from functools import lru_cache
 
 from cds_service.domain import derive_id
 from cds_service.domain.names import PersonName, StatedName
@@ -19,6 +20,8 @@ IN_CONFLICT = "urn:ecg-cds:conflict"
 
 BIRTH_DATE, SEX = "birth date", "sex"
 
+_patient_id = lru_cache(256)(derive_id)  # One request asks for its patient's id dozens of times.
+
 
 @dataclass(frozen=True, slots=True)
 class Patient:
@@ -33,7 +36,7 @@ class Patient:
 
     @property
     def id(self) -> str:
-        return derive_id(self.site, self.system, self.value)
+        return _patient_id(self.site, self.system, self.value)
 
     @property
     def reference(self) -> str:

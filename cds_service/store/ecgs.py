@@ -51,6 +51,7 @@ _STORED_ECGS = sa.select(
     sa.select(purges.c.job_id).filter_by(ecg_id=ecgs.c.id).scalar_subquery().label("final_job"),
 ).join_from(ecgs, patients)
 _BY_ID = _STORED_ECGS.where(ecgs.c.id == sa.bindparam("id"))
+_BY_IDS = _STORED_ECGS.where(ecgs.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +105,11 @@ def add(db: sa.Connection, received: StoredEcg) -> bool:
 def find(db: sa.Connection, ecg_id: str) -> StoredEcg | None:
     row = db.execute(_BY_ID, {"id": ecg_id}).first()
     return _stored_ecg(row) if row else None
+
+
+def find_all(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, StoredEcg]:
+    rows = db.execute(_BY_IDS, {"ids": list(ecg_ids)}) if ecg_ids else ()
+    return {row.ecg_id: _stored_ecg(row) for row in rows}
 
 
 def among(
@@ -273,11 +279,12 @@ def corrected_or_retracted(
 
 def amended_to(db: sa.Connection, identities: Sequence[Patient], ecg_id: str) -> list[str]:
     """Return the ids of a patient's ECGs that were amended, and have the same samples as this."""
-    hashes = set(db.scalars(_HASHES_OF_CORRECTIONS, {"ecg_id": ecg_id}))
+    if not (hashes := set(db.scalars(_HASHES_OF_CORRECTIONS, {"ecg_id": ecg_id}))):
+        return []
     is_amended = withdrawal_reason(ecgs.c.id) == Withdrawal.AMENDED.value
     return [
         old.ecg.id
-        for old in (_of_patient(db, identities, is_amended) if hashes else ())
+        for old in _of_patient(db, identities, is_amended)
         if old.ecg.id in {ecg_id_of(old.patient, _moment(old.ecg.effective), h) for h in hashes}
     ]
 

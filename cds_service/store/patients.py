@@ -29,6 +29,7 @@ _LATEST = (
 _OWN_CHARTS = sa.select(patients.c.id, _LATEST.scalar_subquery().label("chart")).where(
     patients.c.id.in_(sa.bindparam("ids", expanding=True))
 )
+_ADD_CHART = charts.insert().returning(charts.c.number)
 _LATER = charts.alias("later")
 _CLAIMS = (
     sa.select(chart_aliases.c.alias_id, *patients.c["site", "system", "value"])
@@ -59,7 +60,12 @@ _MERGES_OF_PATIENTS = (
 )
 MAX_SYSTEMS = 20
 ANY_SYSTEM = "any system"  # No sender can use this system, since it contains a space.
-_LOCK = sa.select(patients.c.id).filter_by(id=sa.bindparam("id")).with_for_update(key_share=True)
+_LOCK = (
+    sa.select(patients.c.id)
+    .where(patients.c.id.in_(_IDS))
+    .order_by(patients.c.id.collate("C"))
+    .with_for_update(key_share=True)
+)
 _LOCK_EACH = sa.text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) key")
 
 
@@ -181,7 +187,7 @@ def add(db: sa.Connection, patient: Patient) -> bool:
 
 def add_chart(db: sa.Connection, patient: Patient, chart: Chart, previous: Chart) -> None:
     row = {"patient_id": patient.id, "chart": chart, "created_at": now()}
-    number = db.scalar(charts.insert().returning(charts.c.number), row)
+    number = db.scalar(_ADD_CHART, row)
     for alias in chart.aliases:
         insert_new(db, chart_aliases, alias_id=alias.id, chart=number)
     for alias in sorted(set(chart.aliases) - set(previous.aliases), key=astuple):
@@ -192,10 +198,13 @@ def with_id(db: sa.Connection, patient_id: str) -> Patient:
     return from_row(db.execute(patients.select().filter_by(id=patient_id)).one())
 
 
-def lock(db: sa.Connection, patient: Patient) -> None:
-    """Make other transactions that lock this stored patient wait until this one ends."""
-    if db.dialect.name == "postgresql":  # SQLite has one writer.
-        db.execute(_LOCK, {"id": patient.id})
+def lock(db: sa.Connection, *stored: Patient) -> None:
+    """Make other transactions that lock any of these stored patients wait until this one ends.
+
+    They are locked in the order of their ids, so two batches cannot deadlock.
+    """
+    if stored and db.dialect.name == "postgresql":  # SQLite has one writer.
+        db.execute(_LOCK, {"ids": [patient.id for patient in stored]})
 
 
 def lock_keys(db: sa.Connection, keys: Iterable[str]) -> None:

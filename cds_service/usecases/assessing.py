@@ -57,8 +57,13 @@ def assess(
     analysis: Analysis[Interpretation],
     patient: Patient,
     chart: Chart,
+    *,
+    is_new: bool = False,
 ) -> Assessment:
-    """Return the assessment. A new one is made only for a new analysis, evidence or network."""
+    """Return the assessment. A new one is made only for a new analysis, evidence or network.
+
+    `is_new` says that this transaction added the analysis, so no assessment need be looked for.
+    """
     facts = chart.context.facts()
     evidence = chart.context.evidence_on(analysis.ecg.day, analysis.ecg.setting, facts)
     risk = af_risk(network, analysis.finding, evidence)
@@ -67,7 +72,7 @@ def assess(
         # score, that fact is left out, so that it causes no new assessment.
         evidence = evidence.without_stroke_fields
     assessment_id = _id_of(network, analysis.id, patient, evidence, facts)
-    if known := assessments.find(db, assessment_id, analysis):
+    if not is_new and (known := assessments.find(db, assessment_id, analysis)):
         if assessments.make_current(db, agent, patient, analysis.ecg.id, assessment_id):
             _update_report(db, patient.site, known)
         return known

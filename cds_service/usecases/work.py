@@ -13,6 +13,7 @@ from cds_service.background import PAUSE_S, Loop
 from cds_service.domain.assessments import Analysis
 from cds_service.domain.errors import SetupError
 from cds_service.domain.jobs import JobState, Lane, Queue, StoredJob
+from cds_service.domain.patients import Chart
 from cds_service.settings import Settings
 from cds_service.store import analyses, audit, ecgs, jobs, patients
 from cds_service.store.database import Database, is_refused_write
@@ -179,11 +180,14 @@ def store_results(
 ) -> None:
     """Store each job's result and its assessment, unless the job has a result already."""
     without_result = jobs.finish(db, [job.id for job, _ in findings], JobState.DONE)
-    history = jobs.of_ecgs(db, {job.stored.ecg.id for job, _ in findings})
-    # Every batch locks its patients in the same order, so two cannot deadlock.
-    for job, finding in sorted(findings, key=lambda pair: pair[0].stored.patient.id):
-        if job.id in without_result:
-            _store(db, job, finding, history[job.stored.ecg.id])
+    findings = [(job, finding) for job, finding in findings if job.id in without_result]
+    inputs = [job.stored for job, _ in findings]
+    history = jobs.of_ecgs(db, {stored.ecg.id for stored in inputs})
+    # A withdrawal or a review comes wholly before or after. An alarm waits for neither.
+    patients.lock(db, *{stored.patient for stored in inputs if not stored.ecg.alarm})
+    charts = patients.charts_of(db, {stored.patient for stored in inputs})
+    for job, finding in findings:
+        _store(db, job, finding, charts[job.stored.patient], history[job.stored.ecg.id])
 
 
 def finish_reanalysis(app: AppContext, site: str | None) -> int:
@@ -242,8 +246,9 @@ def _claim(
     job_ids: Collection[str],
     recording: Recording | None = None,
 ) -> list[Job]:
-    taken = {job_id: ecgs.find(db, ecg_id) for job_id, ecg_id in jobs.claim(db, job_ids).items()}
-    inputs = {job_id: stored for job_id in job_ids if (stored := taken.get(job_id))}
+    taken = jobs.claim(db, job_ids)
+    found = ecgs.find_all(db, taken.values())
+    inputs = {job_id: found[taken[job_id]] for job_id in job_ids if job_id in taken}
     sites = {stored.patient.site for stored in inputs.values()}
     active_by_site = {site: app.registry.at(db, site) for site in sites}
     return [
@@ -253,20 +258,22 @@ def _claim(
 
 
 def _store(
-    db: sa.Connection, job: Job, finding: Interpretation | Triage, its_jobs: Sequence[StoredJob]
+    db: sa.Connection,
+    job: Job,
+    finding: Interpretation | Triage,
+    chart: Chart,
+    its_jobs: Sequence[StoredJob],
 ) -> None:
     """Store a job's analysis and its assessment, and queue any webhook."""
     active, stored = job.active, job.stored
     patient, digest = stored.patient, active.models.digest
-    chart = patients.chart_of(db, patient)
     same_findings_as = None
     if isinstance(finding, Triage):
         analyses.add(db, verdict := Analysis(job.id, stored.ecg, digest, finding))
         assess_alarm(db, AGENT, verdict, patient, chart)
     else:
-        patients.lock(db, patient)  # A withdrawal or a review comes wholly before or after.
         analyses.add(db, reading := Analysis(job.id, stored.ecg, digest, finding))
-        assessment = assess(db, active.network, AGENT, reading, patient, chart)
+        assessment = assess(db, active.network, AGENT, reading, patient, chart, is_new=True)
         if is_first := len(its_jobs) <= 1:
             identities = chart.identities_of(patient)
             report = keep_after_amendment(db, active.network, AGENT, identities, reading)
