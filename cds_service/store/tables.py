@@ -539,7 +539,9 @@ monitor_alarms = Table(
     required("received_at", UtcDateTime),
     required("due_at", UtcDateTime),
     Column("ecg_id", Text, ForeignKey("ecgs.id")),  # set once, when the wait for waveforms ends
+    Column("bed", Text),
     Index("monitor_alarms_by_site", "site", "number"),
+    Index("monitor_alarms_by_bed", "site", "bed", "received_at"),
     Index("monitor_alarms_by_patient", "patient_id", "received_at"),
     Index("monitor_alarms_by_ecg", "ecg_id", "due_at"),
 )
@@ -595,6 +597,44 @@ alarm_ends = Table(
     Column("id", Text, primary_key=True),
     Column("received_at", UtcDateTime, primary_key=True),
     required("state"),
+)
+
+# --- The hospital's ADT feed: its events, and the stays in beds that follow from them ---
+
+adt_events = Table(
+    "adt_events",
+    metadata,
+    serial(),
+    required("id", unique=True),
+    required("site"),
+    foreign_key("patients.id", "patient_id"),
+    required("kind"),  # `domain.adt.AdtEvent` explains this column and the next six
+    required("visit"),
+    Column("location", sa.JSON(none_as_null=True)),
+    required("stated", sa.JSON),
+    required("occurred_at", UtcDateTime),
+    required("recorded_at", UtcDateTime),
+    required("sent_at", UtcDateTime),
+    required("received_at", UtcDateTime),
+    Index("adt_events_by_patient", "patient_id"),
+)
+
+# A person's stays are derived from their ADT events, and are replaced whenever another one comes.
+stays = Table(
+    "stays",
+    metadata,
+    serial(),
+    required("site"),
+    foreign_key("patients.id", "patient_id"),
+    required("unit"),  # `domain.adt.Location` explains this column and the next two
+    required("bed"),
+    required("facility"),
+    required("began_at", UtcDateTime),
+    Column("ended_at", UtcDateTime),
+    required("received_at", UtcDateTime),  # when the event that began it came
+    Index("stays_by_bed", "site", "bed", "began_at"),
+    Index("stays_by_end", "site", "ended_at"),
+    Index("stays_by_patient", "patient_id"),
 )
 
 # --- Each site's webhooks and destinations of reports, and the outbox of their deliveries ---
