@@ -181,6 +181,7 @@ _OBJECTS = {
     "Feedback": {"feedback": "array"},
     "CardPage": {"cards": "array"},
     "Report": {"ecgs": "integer", "alarms": "array", "cards": "array", "accuracy": "array"},
+    "UnitReport": {"unit": "string", "counts": "object", "types": "array", "beds": "array"},
     "ReviewRequest": {},
     "Review": {"truth": "string"},
     "Event": {"type": "string", "timestamp": "string", "data": "object"},
