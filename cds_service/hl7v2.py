@@ -7,14 +7,17 @@ not used. It has no TLS and no timeout, and takes one `recv` for the whole answe
 import re
 import socket
 import time
+from collections.abc import Iterator
 from datetime import datetime
 
 import hl7
 from hl7.mllp.streams import CARRIAGE_RETURN, END_BLOCK, START_BLOCK
 
+APPLICATION = "ecg-cds"
 MAX_ANSWER_BYTES = 1 << 20
 OWN_REPORT = "This is a copy of a report by ecg-cds, so nothing was stored"
 """MSA-3 of our listener's answer to a report that we sent."""
+OWN_VERDICT = "This is a copy of a verdict by ecg-cds, so it was not judged"
 
 _STANDARD_DELIMITERS = hl7.parse("MSH|^~\\&|")
 
@@ -34,17 +37,23 @@ def framed(message: bytes) -> bytes:
 
 
 def exchange(connection: socket.socket, message: bytes) -> bytes:
-    """Send a message, and return the first answer.
-
-    The socket's timeout also limits the time in which an answer that has begun must end.
-    """
+    """Send a message, and return the first answer."""
     connection.sendall(framed(message))
-    answer, started = b"", time.monotonic()
-    while END_BLOCK not in answer.partition(START_BLOCK)[2]:
-        if not (part := connection.recv(1 << 16)):
-            raise ConnectionResetError("the listener closed the connection")
-        if len(answer := answer + part) > MAX_ANSWER_BYTES:
-            raise ConnectionAbortedError("the answer is too large")
+    return next(answers(connection))
+
+
+def answers(connection: socket.socket) -> Iterator[bytes]:
+    """Yield each frame that arrives. The socket's timeout limits the time for all of them."""
+    unread, started = b"", time.monotonic()
+    while True:
+        answer, end, rest = unread.partition(START_BLOCK)[2].partition(END_BLOCK)
+        if end:
+            unread = rest
+            yield answer
+            continue
         if (limit_s := connection.gettimeout()) and time.monotonic() - started > limit_s:
             raise TimeoutError("the answer did not end in time")
-    return answer.partition(START_BLOCK)[2].partition(END_BLOCK)[0]
+        if not (part := connection.recv(1 << 16)):
+            raise ConnectionResetError("the listener closed the connection")
+        if len(unread := unread + part) > MAX_ANSWER_BYTES:
+            raise ConnectionAbortedError("the answer is too large")

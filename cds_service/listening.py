@@ -13,11 +13,9 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
 from cds_service.domain.errors import SetupError
+from cds_service.outbound import enable_keepalive
 
 MAX_CONNECTIONS = 900
-
-# TCP keepalive finds a vanished peer within a minute, and stops firewalls closing a quiet one.
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ class ConnectionPool:
     @contextmanager
     def track(self, writer: asyncio.StreamWriter, sender: str) -> Iterator[Connection]:
         """Add a new connection. It is never refused for lack of room, as it may bring an alarm."""
-        _enable_keepalive(writer.get_extra_info("socket"))
+        enable_keepalive(writer.get_extra_info("socket"))
         if len(self._open) >= MAX_CONNECTIONS:
             self._evict_one()
         self._open.add(connection := Connection(writer, sender))
@@ -68,13 +66,6 @@ class ConnectionPool:
         log.warning("Closed an idle connection from %s, to make room", evicted.sender)
         self._open.remove(evicted)
         evicted.writer.transport.abort()
-
-
-def _enable_keepalive(sock: socket.socket) -> None:
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE.items():
-        if hasattr(socket, name):  # Linux and macOS name the idle time differently.
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 @dataclass(frozen=True, slots=True)

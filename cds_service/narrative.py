@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from cds_service.domain.assessments import AF, Assessment, Situation, Urgency, urgency_of_statement
 from cds_service.domain.changes import Changes
-from inference.alarms.alarm import Stretch
+from inference.alarms.alarm import Stretch, Triage
 from inference.beats.wording import describe_ectopy
 from inference.interpretation import (
     CATEGORY_STATEMENTS,
@@ -438,6 +438,17 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def verdict(word: str, true_probability: float | None) -> str:
+    """Give an alarm's verdict, as in "false (probability that it is true 1%)"."""
+    if true_probability is None:
+        return word
+    return f"{word} (probability that it is true {percent(true_probability)})"
+
+
+def located_reasons(triage: Triage) -> list[str]:
+    return [f"{text} ({stretch(at)})" if at else text for text, at in triage.located_reasons]
 
 
 def stretch(of: Stretch) -> str:

@@ -1,10 +1,11 @@
-"""Outbound HTTP: which addresses may be called, and requests with limits on time and size.
+"""Outbound connections: which addresses may be called, and requests with limits on time and size.
 
 Addresses are checked with urllib3's parser, which also makes the request, so the two cannot read an
 address differently.
 """
 
 import re
+import socket
 import time
 from collections.abc import Mapping
 from ipaddress import ip_address
@@ -18,6 +19,7 @@ _POOL = urllib3.PoolManager(maxsize=MAX_CONNECTIONS, retries=False)
 _PORTS = {"http": 80, "https": 443}
 # Some servers read these as a step to the parent folder.
 _PATH_TRAVERSAL = re.compile(r"%2[ef5]|%5c|\\|\.\.", re.IGNORECASE)
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
 class FetchError(Exception):
@@ -57,6 +59,14 @@ def is_within(url: str, base: str) -> bool:
     if parts is None or _PATH_TRAVERSAL.search(_without_query(parts).removeprefix(base)):
         return False
     return f"{_without_query(parts)}/".startswith(f"{base}/")
+
+
+def enable_keepalive(sock: socket.socket) -> None:
+    """Find a vanished peer within a minute, and stop firewalls from closing a quiet connection."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):  # Linux and macOS name the idle time differently.
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def get(url: str, headers: Mapping[str, str], deadline: float, max_bytes: int) -> bytes:

@@ -202,11 +202,7 @@ def _triage_file(
 def _verdict_as_text(file: str, result: Triage) -> str:
     from cds_service import narrative
 
-    heading = click.style(result.verdict, fg=_VERDICT_COLOURS[result.verdict], bold=True)
-    if result.true_probability is not None:
-        heading += f" (probability that it is true {narrative.percent(result.true_probability)})"
-    reasons = (
-        f"{text} ({narrative.stretch(stretch)})" if stretch else text
-        for text, stretch in result.located_reasons
-    )
+    word = click.style(result.verdict, fg=_VERDICT_COLOURS[result.verdict], bold=True)
+    heading = narrative.verdict(word, result.true_probability)
+    reasons = narrative.located_reasons(result)
     return "\n  ".join([f"{file}: {heading}", *reasons, narrative.DISCLAIMER])

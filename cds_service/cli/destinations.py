@@ -1,4 +1,4 @@
-"""`destinations`: the commands with which an operator has reports delivered to an EHR."""
+"""`destinations`: the commands with which an operator has reports and verdicts delivered."""
 
 import json
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from cds_service.cli.common import (
 )
 from cds_service.domain.destinations import (
     DEFAULT_SCOPE,
+    AlarmManager,
     Algorithm,
     Charset,
     Ehr,
@@ -28,7 +29,7 @@ from cds_service.domain.destinations import (
 
 @click.group()
 def destinations() -> None:
-    """Manage the EHRs that reports are delivered to."""
+    """Manage the EHRs that get reports, and the alarm managers that get verdicts."""
 
 
 def _read_systems(
@@ -45,7 +46,7 @@ def _read_systems(
 
 
 def _ehr_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the arguments and options that both kinds of destination have."""
+    """Add the arguments and options that both kinds of EHR have."""
     for decorate in (
         click.option("--pdf/--no-pdf", "takes_pdf", default=True, help="Attach the PDF."),
         click.option(
@@ -86,31 +87,61 @@ def set_fhir(name: str, url: str, site: str, token_url: str, **options: Any) -> 
     _set(site, name, base, FhirServer(token_url=token_url, **options))
 
 
+def _mllp_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that every receiver of HL7 v2 has."""
+    charsets = click.Choice(get_args(Charset))
+    options = (
+        click.option("--sending-facility", help="MSH-4.  [default: the site]"),
+        click.option("--receiving-application", default="", help="MSH-5."),
+        click.option("--receiving-facility", default="", help="MSH-6."),
+        click.option("--charset", type=charsets, default="utf-8", show_default=True),
+        click.option("--tls-ca", type=FILE, help="Trust this authority, in place of the system's."),
+        click.option("--tls-cert", type=FILE, help="Show this client certificate."),
+        click.option("--tls-key", type=FILE, help="Its key, unless that is in the same file."),
+        click.option("--unencrypted", is_flag=True, help="Allow mllp:// off loopback."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @destinations.command("set-hl7")
 @_ehr_options
 @click.option("--authority", help="PID-3.4, as the EHR spells it.  [default: the patient system]")
-@click.option("--sending-facility", help="MSH-4.  [default: the site]")
-@click.option("--receiving-application", default="", help="MSH-5.")
-@click.option("--receiving-facility", default="", help="MSH-6.")
-@click.option("--charset", type=click.Choice(get_args(Charset)), default="utf-8", show_default=True)
-@click.option("--tls-ca", type=FILE, help="Trust this authority, in place of the system's.")
-@click.option("--tls-cert", type=FILE, help="Show this client certificate.")
-@click.option("--tls-key", type=FILE, help="Its key, unless that is in the same file.")
-@click.option("--unencrypted", is_flag=True, help="Allow mllp:// off loopback.")
-def set_hl7(name: str, url: str, site: str, unencrypted: bool, **options: Any) -> None:
-    """Add an HL7 v2 receiver, or replace all its settings.
+@_mllp_options
+def set_hl7(**options: Any) -> None:
+    """Add an HL7 v2 receiver of reports, or replace all its settings.
 
     URL is mllps://HOST:PORT for TLS, or else mllp://HOST:PORT.
     """
+    if options["patient_systems"][1:]:
+        raise click.UsageError("Give one --patient-system, since a receiver may ignore PID-3.4.")
+    _set_mllp(Hl7Receiver, **options)
+
+
+@destinations.command("set-alarm-manager")
+@name_argument
+@click.argument("url")
+@site_option
+@_mllp_options
+def set_alarm_manager(**options: Any) -> None:
+    """Add a receiver of verdicts as IHE PCD-04 (ORU^R40), or replace all its settings.
+
+    URL is mllps://HOST:PORT for TLS, or else mllp://HOST:PORT.
+    """
+    _set_mllp(AlarmManager, **options)
+
+
+def _set_mllp(
+    kind: type[Hl7Receiver], name: str, url: str, site: str, unencrypted: bool, **options: Any
+) -> None:
     from cds_service.outbound import is_loopback
     from cds_service.webhooks import mllp
 
     scheme, address = _mllp_address(url)
     files = {key: str(path.absolute()) for key, path in options.items() if isinstance(path, Path)}
     options.update(files, sending_facility=options["sending_facility"] or site)
-    receiver = Hl7Receiver(**options)
-    if receiver.patient_systems[1:]:
-        raise click.UsageError("Give one --patient-system, since a receiver may ignore PID-3.4.")
+    receiver = kind(**options)
     if scheme == mllp.PLAIN and files:
         raise click.UsageError("The --tls options need an mllps:// address.")
     if scheme == mllp.PLAIN and not (unencrypted or is_loopback(f"http://{address}")):
@@ -147,7 +178,8 @@ def _set(site: str, name: str, url: str, ehr: Ehr) -> None:
 
     with open_database() as database:
         destinations.set_destination(database, operator(), site, name, url, ehr)
-    click.echo(f"Set {name}. It gets {_which_reports(ehr)} reports from now on.")
+    what = "verdicts" if isinstance(ehr, AlarmManager) else f"{_which_reports(ehr)} reports"
+    click.echo(f"Set {name}. It gets {what} from now on.")
 
 
 def _which_reports(ehr: Ehr) -> str:
@@ -186,12 +218,14 @@ def remove(name: str, site: str) -> None:
 
     with open_database() as database:
         left = destinations.remove(database, operator(), site, name)
-    click.echo(f"Removed {name}." + (f" Reports that it has not accepted: {left}." if left else ""))
+    click.echo(
+        f"Removed {name}." + (f" Messages that it has not accepted: {left}." if left else "")
+    )
 
 
 @destinations.command("list")
 def list_destinations() -> None:
-    """Show each destination, and how many reports it has not accepted."""
+    """Show each destination, and how many messages it has not accepted."""
     from cds_service.usecases import destinations
 
     with open_database() as database:
@@ -201,7 +235,7 @@ def list_destinations() -> None:
                 each.site,
                 each.url,
                 " ".join(system or "fhir-id" for system in each.ehr.patient_systems),
-                _which_reports(each.ehr),
+                _which_reports(each.ehr) if each.takes_reports else "alarm verdicts",
                 *(str(cell or "") for cell in (backlog.pending, backlog.failed, backlog.fault)),
             )
             for each, backlog in destinations.backlogs(database)
@@ -215,7 +249,7 @@ def list_destinations() -> None:
 @name_argument
 @site_option
 def list_undelivered(name: str, site: str) -> None:
-    """Show each report that a destination has not accepted, and why."""
+    """Show each report or verdict that a destination has not accepted, and why."""
     from cds_service.usecases import destinations
 
     with open_database() as database:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from cds_service.listening import ListenerConfig
 
 _ACK_TIMEOUT_S = 30
-_REHEARSAL_SYSTEM = "urn:ecg-cds:rehearsal"  # the identifier system of made-up patients
 _FAST_SPEEDUP = 50  # `--fast` allows for sending this many times faster than real time
 _FILE = click.Path(exists=True, dir_okay=False)
 
@@ -126,8 +126,13 @@ def replay(
     port: int,
     **tls: str | None,
 ) -> None:
-    """Play ECG files to `monitor`, each as a made-up patient in a made-up bed."""
+    """Play ECG files to `monitor`, each as a made-up patient in a made-up bed.
+
+    With --alarm, it waits for each verdict and prints it.
+    """
     from cds_service.domain import now
+    from cds_service.domain.errors import UnavailableError
+    from cds_service.domain.verdicts import REHEARSAL
     from cds_service.hl7v2 import escape
     from cds_service.monitors.gateway_simulator import GatewaySimulator
     from inference.inputs import open_signal_file
@@ -141,7 +146,8 @@ def replay(
         if (source := open_signal_file(Path(file), with_pulses=True)) is None:
             raise RecordingError("is FHIR JSON, and only an ECG file can be replayed")
         name, until_s = f"rehearsal-{uuid.uuid4().hex[:8]}", min(alarm_s, source.duration_s)
-        gateway = GatewaySimulator(f"{escape(unit)}^^{name}", f"{name}^^^{_REHEARSAL_SYSTEM}")
+        gateway = GatewaySimulator(f"{escape(unit)}^^{name}", f"{name}^^^{REHEARSAL}")
+        patient = f"{REHEARSAL}|{name}"
         with _mllp_sender(host, port, context) as send:
             # Even a fast replay leaves time to send the record, or its alarm would come late.
             takes_s = min(1 + until_s / _FAST_SPEEDUP, until_s) if fast else until_s
@@ -150,10 +156,15 @@ def replay(
                 time.sleep(max(end_s - (now() - start).total_seconds(), 0))
                 send(message)
                 progress(end_s / until_s)
-            if alarm:
-                send(gateway.alarm(alarm, start + timedelta(seconds=until_s), name))
-        sounded = f" and the {alarm} alarm {name}" if alarm else ""
-        return [f"{file}: sent {until_s:g} s{sounded}, for patient {_REHEARSAL_SYSTEM}|{name}"]
+            if not alarm:
+                return [f"{file}: sent {until_s:g} s, for patient {patient}"]
+            # The listener puts a rehearsal's verdict in the application acknowledgement.
+            asking = replace(gateway, acknowledgements="NE|AL")
+            verdict, *reasons = send(asking.alarm(alarm, start + timedelta(seconds=until_s), name))
+        sent = f"sent {until_s:g} s and the {alarm} alarm {name}, for patient {patient}"
+        if not verdict:
+            raise UnavailableError(f"{sent}, but no verdict came")
+        return ["\n  ".join([f"{file}: {sent}", f"Verdict: {verdict}", *reasons])]
 
     report_each(files, play, as_json=False)
 
@@ -161,20 +172,26 @@ def replay(
 @contextmanager
 def _mllp_sender(
     host: str, port: int, context: "ssl.SSLContext | None"
-) -> Iterator[Callable[[str], None]]:
-    """Connect to a listener, and yield a function that sends a message and checks its ACK."""
-    from cds_service.hl7v2 import exchange
+) -> Iterator[Callable[[str], list[str]]]:
+    """Connect to a listener, and yield a function that sends a message.
 
-    def send(message: str) -> None:
-        msa = exchange(connection, message.encode()).decode().partition("\rMSA|")[2].split("|")
-        if msa[0] != "CA":
-            raise click.ClickException(f"Refused: {msa[2].splitlines()[0]}")
+    That checks the acknowledgement, and returns the lines of its note.
+    """
+    from cds_service.hl7v2 import exchange
+    from cds_service.monitors.messages import MessageError, parse
+
+    def send(message: str) -> list[str]:
+        answer = parse(exchange(connection, message.encode())).segments
+        msa = next((segment for segment in answer if segment.name == "MSA"), None)
+        if not (msa and msa.text(1) in ("AA", "CA")):
+            raise click.ClickException(f"Refused: {msa.text(3) if msa else 'no reason given'}")
+        return [msa.text(3), *(segment.text(8) for segment in answer if segment.name == "ERR")]
 
     try:
         plain = socket.create_connection((host, port), _ACK_TIMEOUT_S)
         with context.wrap_socket(plain, server_hostname=host) if context else plain as connection:
             yield send
-    except OSError as error:
+    except (OSError, MessageError) as error:
         raise click.ClickException(f"No answer from {host} port {port}: {error}") from None
 
 

@@ -1,4 +1,4 @@
-"""Where the outbox sends to: a site's webhooks, FHIR servers and HL7 v2 receivers."""
+"""Where the outbox sends to: a site's webhooks, EHRs and alarm managers."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,6 +7,8 @@ import msgspec
 
 REPORT = "report"
 """The one event of a destination that takes reports."""
+VERDICT = "verdict"
+"""The one event of an alarm manager."""
 
 Algorithm = Literal["RS384", "ES384"]
 Charset = Literal["utf-8", "latin-1", "ascii"]
@@ -50,12 +52,21 @@ class Hl7Receiver(_Ehr, frozen=True, kw_only=True, tag="hl7"):
     tls_key: str | None = None
 
 
-Ehr = FhirServer | Hl7Receiver
+class AlarmManager(Hl7Receiver, frozen=True, kw_only=True, tag="alarm-manager"):
+    """A receiver of verdicts. It is told the patient as the alarm named them, in any system."""
+
+    patient_systems: tuple[str, ...] = ()
+
+
+Ehr = FhirServer | Hl7Receiver | AlarmManager
 
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    """A webhook with its signing `secret`, or else an `ehr`. One with no `events` is removed."""
+    """A webhook with its signing `secret`, or else the settings of another receiver, in `ehr`.
+
+    One with no `events` is removed.
+    """
 
     site: str
     name: str
@@ -63,3 +74,7 @@ class Destination:
     secret: str = field(repr=False)
     events: list[str]
     ehr: Ehr | None = None
+
+    @property
+    def takes_reports(self) -> bool:
+        return self.ehr is not None and not isinstance(self.ehr, AlarmManager)

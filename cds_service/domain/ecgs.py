@@ -22,12 +22,44 @@ START_PHASES = ("start", "start_only", "tpoint")
 
 
 @dataclass(frozen=True, slots=True)
+class QuotedAlarm:
+    """What a verdict repeats of a monitor's alarm. Each field is encoded as in a message.
+
+    `parent` is the alarm's id, as a component of OBR-29. `rows` has the fields of the OBX for the
+    `event`, `source`, `inactivation`, `priority` and `type`, each with its number. `state` is
+    empty if it is not known.
+    """
+
+    processing_id: str = ""
+    identifiers: str = ""
+    born: str = ""
+    sex: str = ""
+    patient_class: str = ""
+    location: str = ""
+    visit_number: str = ""
+    parent: str = ""
+    state: str = "active"
+    rows: Mapping[str, Sequence[tuple[int, str]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class AlarmEnd:
+    """A monitor's report that an alarm is over. Its `state` is `inactive` or `latched`."""
+
+    name: str
+    bed: str
+    alarm_id: str
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
 class MonitorOrigin:
     """Where an alarm from a bedside monitor came from.
 
     `alarm_id` is the same in all the messages about one alarm, and `indication` identifies this
     message's report of it. `doubt` says why the waveforms may not be those of the alarm. `is_live`
-    is false if the suppression policy objects to the alarm's timing or history.
+    is false if the suppression policy objects to the alarm's timing or history. `quoted` is unset
+    in the alarms of 0.2.0.
     """
 
     bed: str
@@ -37,6 +69,7 @@ class MonitorOrigin:
     phase: str
     doubt: str | None = None
     is_live: bool = False
+    quoted: QuotedAlarm | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass(frozen=True, slots=True)

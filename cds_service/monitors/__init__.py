@@ -5,4 +5,5 @@ waveforms (`waveforms`, `beds`, `buffer`), finds the window that belongs to each
 (`indications`, `alignment`), and passes both to `usecases.monitoring`.
 
 An ECG file that comes as a result goes to `results` instead, which has `attachments` decode it.
+`verdicts` handles what follows a verdict, and `acknowledgements` writes the answer to each frame.
 """

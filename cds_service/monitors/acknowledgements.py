@@ -13,7 +13,7 @@ import uuid
 
 from cds_service.domain import now
 from cds_service.domain.errors import TRANSIENT, RequestError
-from cds_service.hl7v2 import escape, write_time
+from cds_service.hl7v2 import APPLICATION, escape, write_time
 from cds_service.monitors.messages import AckCode, MessageError, Segment, UnsupportedMessageError
 
 # HL7 table 0155: always, never, on an error only, and on success only.
@@ -29,7 +29,8 @@ def acknowledgements(
 ) -> list[bytes]:
     """Return the ACKs for a message's MSH, in order. With a `fault` they are negative, and say why.
 
-    There may be none. An acknowledgement is itself never acknowledged.
+    There may be none. An acknowledgement is itself never acknowledged. The first line of a `note`
+    goes in MSA-3, and each further one in an ERR segment that is marked as information.
     """
     if header.text(9) == "ACK":
         return []
@@ -73,14 +74,15 @@ def _write(header: Segment, code: str, fault: MessageError | None, note: str) ->
 
     own_conditions = "NE" if _condition(header, 15) or _condition(header, 16) else ""
     fields = [
-        *("MSH", "^~\\&", echo(5) or "ecg-cds", echo(6), echo(3), echo(4)),
+        *("MSH", "^~\\&", echo(5) or APPLICATION, echo(6), echo(3), echo(4)),
         *(write_time(now()), "", f"ACK^{escape(header.text(9, 2))}^ACK"),
         *(uuid.uuid4().hex[:20], echo(11) or "P", echo(12) or "2.6", "", ""),
         *(own_conditions, own_conditions, "", header.encoded(18) if header.codec else ""),
     ]
-    text = escape(str(fault) if fault else note)
+    text, *further = map(escape, [str(fault)] if fault else note.split("\n"))
     segments = ["|".join(fields).rstrip("|"), f"MSA|{code}|{echo(10)}" + (text and f"|{text}")]
     if fault:
         number = _UNSUPPORTED_TYPE if isinstance(fault, UnsupportedMessageError) else _OTHER_ERROR
         segments.append(f"ERR|||{number}^{text}^HL70357|E||||{text}")
+    segments += [f"ERR|||0^Message accepted^HL70357|I||||{line}" for line in further]
     return "\r".join([*segments, ""]).encode(header.codec or "ascii", "replace")

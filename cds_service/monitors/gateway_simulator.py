@@ -28,6 +28,7 @@ class GatewaySimulator:
 
     bed: str
     patient: str
+    acknowledgements: str = "AL|NE"  # MSH-15 and MSH-16
 
     def stream(
         self, source: RecordingSource, start: datetime, until_s: float
@@ -62,7 +63,7 @@ class GatewaySimulator:
     def _message(self, event: str, segments: list[str]) -> str:
         header = (
             f"MSH|^~\\&|ecg-cds replay||||{write_time(now())}||ORU^{event}^ORU_{event}"
-            f"|{uuid.uuid4().hex[:20]}|T|2.6|||AL|NE"
+            f"|{uuid.uuid4().hex[:20]}|T|2.6|||{self.acknowledgements}"
         )
         return "\r".join([header, f"PID|||{self.patient}", f"PV1||I|{self.bed}", *segments, ""])
 

@@ -5,12 +5,13 @@ rows that give the event, the phase and the state. Codes are from ISO/IEEE 11073
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from cds_service.domain.ecgs import START_PHASES, MonitorOrigin
+from cds_service.domain.ecgs import START_PHASES, AlarmEnd, MonitorOrigin, QuotedAlarm
 from cds_service.fhir.observations import ALARM_BY_MDC_CODE, MDC_EVT_ALARM, UNKNOWN_ALARM
+from cds_service.hl7v2 import escape
 from cds_service.monitors.beds import checked_identifier
 from cds_service.monitors.messages import Message, MessageError, ObservationGroup, Segment
 
@@ -30,15 +31,28 @@ _ALARM_BY_NAME = {
     "plain-tachycardia": "(SINUS)?TACHY(CARDIA)?",
     "non-sustained-vt": f"({_VT})NONSUST(AINED)?|NONSUST(AINED)?({_VT})|NSVT",
 }
-_END_PHASES = ("end", "stop", "reset", "inactivate", "acknowledged")
+_OVER_PHASES, _OVER_STATES = ("end", "stop", "reset"), ("inactive", "latched")
+_END_PHASES = (*_OVER_PHASES, "inactivate", "acknowledged")
 # For each facet: its name and its codes in OBX-3, and the last part of its OBX-4. The first code
 # is the one in the IHE PCD Technical Framework, and the second is one that some vendors send.
 _FACETS = {
     "phase": ("EVENT_PHASE", ("68481", "68165"), "3"),
     "state": ("ALARM_STATE", ("68482", "68166"), "4"),
+    "source": ("ALERT_SOURCE", ("68480", "68164"), "2"),
+    "inactivation": ("INACTIVATION_STATE", ("68483",), "5"),
+    "priority": ("ALARM_PRIORITY", ("68484", "68168"), "6"),
+    "type": ("ALERT_TYPE", ("68485",), "7"),
 }
 _PHASES = (*START_PHASES, *_END_PHASES, "continue", "update", "escalate", "deescalate", "present")
-_FACET_VALUES = {"phase": _PHASES, "state": ("active", "inactive", "latched")}
+_FACET_VALUES = {
+    "phase": _PHASES,
+    "state": ("active", *_OVER_STATES),
+    "priority": ("pn", "pl", "pm", "ph"),
+    "type": ("sp", "st", "sa"),
+}
+_QUOTED_FACETS = "source", "inactivation", "priority", "type"
+_QUOTED_OBX_FIELDS = 2, 3, 4, 5, 6, 7, 8, 14, 18
+_LONGEST_QUOTED = 1500  # IHE allows PID-3 six identifiers of 250 characters.
 _MAX_SENDING_DELAY = timedelta(seconds=2)  # our choice, from an event to its message
 
 
@@ -67,20 +81,35 @@ def read_indications(message: Message, bed: str) -> list[Indication]:
     return indications
 
 
-def _read_indication(message: Message, group: ObservationGroup, bed: str) -> Indication | None:
+def read_ends(message: Message, bed: str) -> list[AlarmEnd]:
+    """Return the arrhythmia alarms that an ORU^R40 reports to be over."""
+    ends = []
+    for group in message.groups:
+        phase = _read_facet(group, "phase") or "start"
+        state = _read_facet(group, "state") or ("inactive" if phase in _OVER_PHASES else "active")
+        if phase not in START_PHASES and state in _OVER_STATES and (event := _read_event(group)):
+            ends.append(AlarmEnd(event[1], bed, _alarm_id(group.request), state))
+    return ends[:MAX_ALARMS]
+
+
+def _read_event(group: ObservationGroup) -> tuple[Segment, str] | None:
+    """Return the row that names an arrhythmia, and the type of the alarm."""
     named = ((row, _alarm_type(number, name)) for row, number, name in _event_rows(group))
     if not (events := [(row, name) for row, name in named if name]):
         return None
     event, name = events[0]
     # One verdict answers the whole OBR, and refuting one event would silence the other.
-    if any(other != name for _, other in events):
-        name = UNKNOWN_ALARM
+    return event, name if all(other == name for _, other in events) else UNKNOWN_ALARM
+
+
+def _read_indication(message: Message, group: ObservationGroup, bed: str) -> Indication | None:
+    if not (found := _read_event(group)):
+        return None
+    event, name = found
     phase = _read_facet(group, "phase") or "start"
     starts = phase in START_PHASES
     # Once the event is over, fresh signal would refute an alarm that is latched for it.
-    if phase in _END_PHASES or (
-        not starts and _read_facet(group, "state") in ("inactive", "latched")
-    ):
+    if phase in _END_PHASES or (not starts and _read_facet(group, "state") in _OVER_STATES):
         return None
 
     request = group.request
@@ -88,17 +117,48 @@ def _read_indication(message: Message, group: ObservationGroup, bed: str) -> Ind
     # A follow-up may repeat the time of the start, and must be assessed on its own signal.
     if not starts and began and written and written - began > _MAX_SENDING_DELAY:
         began = None
-    parents = request.joined(29).split("^")
-    parent_id = (parents[1:2] or parents)[0].replace("&", "^")
     origin = MonitorOrigin(
         bed,
-        alarm_id=checked_identifier(parent_id or request.joined(3), "OBR-29"),
+        alarm_id=checked_identifier(_alarm_id(request), "OBR-29"),
         indication=checked_identifier(request.joined(3), "OBR-3"),
         message_id=checked_identifier(message.header.text(10), "MSH-10"),
         phase=phase,
         doubt="The alarm's codes and names disagree" if name == UNKNOWN_ALARM else None,
+        quoted=_quoted(message, group, event),
     )
     return Indication(name, began or written, origin)
+
+
+def _alarm_id(request: Segment, write: Callable[[str], str] = str) -> str:
+    """Return the OBR-3 of the alarm's first indication, which a follow-up gives in OBR-29."""
+    parents = request.joined(29, write).split("^")
+    return (parents[1:2] or parents)[0].replace("&", "^") or request.joined(3, write)
+
+
+def _quoted(message: Message, group: ObservationGroup, event: Segment) -> QuotedAlarm:
+    """Return what the verdict is to repeat. A field that is too long is left out, and never cut."""
+
+    def quote(segment: Segment | None, field: int) -> str:
+        text = segment.encoded(field) if segment else ""
+        return text if len(text) <= _LONGEST_QUOTED else ""
+
+    rows = {facet: _facet_row(group, facet) for facet in _QUOTED_FACETS}
+    return QuotedAlarm(
+        processing_id=quote(message.header, 11),
+        identifiers=quote(message.patient, 3),
+        born=quote(message.patient, 7),
+        sex=quote(message.patient, 8),
+        patient_class=quote(message.visit, 2),
+        location=quote(message.visit, 3),
+        visit_number=quote(message.visit, 19),
+        parent=_alarm_id(group.request, escape).replace("^", "&"),
+        state=_read_facet(group, "state") or "active",
+        rows={
+            facet: [(number, text) for number in _QUOTED_OBX_FIELDS if (text := quote(row, number))]
+            for facet, row in {"event": event, **rows}.items()
+            if row and (facet == "event" or row is not event)
+        },
+    )
 
 
 def _event_rows(group: ObservationGroup) -> Iterator[tuple[Segment, str, str]]:
@@ -130,6 +190,15 @@ def _alarm_type(number: str, name: str) -> str | None:
 
 
 def _read_facet(group: ObservationGroup, facet: str) -> str | None:
+    row = _facet_row(group, facet)
+    return _facet_value(row) if row else None
+
+
+def _facet_value(row: Segment) -> str:
+    return row.text(5).lower().replace("-", "").replace(" ", "_")
+
+
+def _facet_row(group: ObservationGroup, facet: str) -> Segment | None:
     """Find a facet by its name, or else by its code, which vendors mix up, or else by OBX-4."""
     name, numbers, position = _FACETS[facet]
     rows = [
@@ -137,5 +206,7 @@ def _read_facet(group: ObservationGroup, facet: str) -> str | None:
         *(row for row in group.rows if row.text(3) in numbers),
         *(row for row in group.rows if row.text(4).rpartition(".")[2] == position),
     ]
-    values = (row.text(5).lower().replace("-", "").replace(" ", "_") for row in rows)
-    return next((value for value in values if value in _FACET_VALUES[facet]), None)
+    known = _FACET_VALUES.get(facet)
+    return next(
+        (row for row in rows if (_facet_value(row) in known if known else row.text(5))), None
+    )

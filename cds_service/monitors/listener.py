@@ -16,20 +16,20 @@ from dataclasses import dataclass
 
 from hl7.mllp.streams import END_BLOCK, START_BLOCK
 
-from cds_service.hl7v2 import framed
+from cds_service.hl7v2 import OWN_VERDICT, framed
 from cds_service.listening import Connection, Listener, ListenerConfig
 from cds_service.monitors import messages
 from cds_service.monitors.acknowledgements import acknowledgements, fault_for
 from cds_service.monitors.handler import MessageHandler
-from cds_service.monitors.messages import MessageError, UnsupportedMessageError
+from cds_service.monitors.messages import Message, MessageError, UnsupportedMessageError
 from cds_service.monitors.results import ResultHandler, is_ecg_result
+from cds_service.monitors.verdicts import VerdictHandler, is_own_verdict
 from cds_service.settings import Settings
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.monitoring import AlarmIngestor
 
 MAX_FRAME_BYTES = 8 << 20
 
-_MESSAGE_TYPES = ("ORU", "ORA", "ADT", "ACK")
 _OVERSIZED_PREFIX_BYTES = 4096
 _PADDING = b"\r\n\t \0"
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ \S+ HTTP/")
@@ -90,22 +90,30 @@ def listen(app: AppContext, site: str, config: ListenerConfig, default_system: s
     """Serve until SIGTERM or SIGINT, and then until every accepted alarm has its verdict."""
     ingestor = AlarmIngestor(app, site)
     if not ingestor.has_verdict_webhook():
-        log.warning("No webhook of this site takes alarm.verdict: verdicts are only stored")
+        log.warning("This site has no alarm manager or webhook for verdicts: they are only stored")
     handler = MessageHandler(ingestor, default_system)
     ingestor.dispatcher.start()
     gc.freeze()  # Otherwise a full collection would scan every library while an alarm waits.
     try:
-        with closing(ResultHandler(app.settings, site, default_system)) as results:
-            asyncio.run(_MllpServer(handler, results, app.settings, site).run(config))
+        with (
+            closing(ResultHandler(app.settings, site, default_system)) as results,
+            closing(VerdictHandler(app, site)) as verdicts,
+        ):
+            asyncio.run(_MllpServer(handler, results, verdicts, app.settings, site).run(config))
     finally:
         ingestor.dispatcher.stop()
 
 
 class _MllpServer:
     def __init__(
-        self, handler: MessageHandler, results: ResultHandler, settings: Settings, site: str
+        self,
+        handler: MessageHandler,
+        results: ResultHandler,
+        verdicts: VerdictHandler,
+        settings: Settings,
+        site: str,
     ) -> None:
-        self._handler, self._results = handler, results
+        self._handler, self._results, self._verdicts = handler, results, verdicts
         self._timeout_s, self._zone = settings.client_timeout_s, settings.time_zone_of(site)
 
     async def run(self, config: ListenerConfig) -> None:
@@ -138,12 +146,27 @@ class _MllpServer:
                 return await self._results.answer(frame.content, connection.sender)
             message = messages.parse(frame.content, self._zone)
             connection.is_gateway = True
-            if (kind := message.header.text(9)) not in _MESSAGE_TYPES:
-                raise UnsupportedMessageError("MSH-9 must be ORU^R40, ORU^R01, ORA^R41 or ADT")
-            if kind != "ACK":
-                await self._handler.handle(message)
-            return acknowledgements(message.header, note=message.warning)
+            return acknowledgements(message.header, note=await self._take(message, connection))
         except Exception as error:
             fault = fault_for(error)
         log.warning("Refused a message from %s: %s", connection.sender, fault)
         return acknowledgements(messages.header_of(frame.content), fault)
+
+    async def _take(self, message: Message, connection: Connection) -> str:
+        """Pass a message to its handler, and return any note for its acknowledgement."""
+        match message.header.text(9):
+            case "ORU" if is_own_verdict(message):
+                return OWN_VERDICT
+            case "ORU" | "ADT":
+                await self._handler.handle(message)
+                if message.header.text(9, 2) == "R40":
+                    await self._verdicts.note_ends(message)
+                    if verdict := await self._verdicts.rehearsed_verdict(message):
+                        return "\n".join(verdict)
+            case "ORA":
+                await self._verdicts.take_status(message, connection.sender)
+            case "ACK":
+                pass
+            case _:
+                raise UnsupportedMessageError("MSH-9 must be ORU^R40, ORU^R01, ORA^R41 or ADT")
+        return message.warning

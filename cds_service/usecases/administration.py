@@ -27,6 +27,7 @@ from cds_service.store import (
 )
 from cds_service.store.database import Database
 from cds_service.webhooks import FINDINGS, Event, envelope, new_secret, sender
+from cds_service.webhooks.errors import DeliveryError
 
 if TYPE_CHECKING:
     from knowledge.network import AfNetwork
@@ -196,7 +197,7 @@ def send_test_event(database: Database, site: str, name: str) -> str | None:
     body = envelope(Event.TEST, site, {})
     try:
         sender.post(sender.connections(), webhook, str(uuid.uuid4()), body)
-    except sender.DeliveryError as error:
+    except DeliveryError as error:
         return str(error)
     return None
 

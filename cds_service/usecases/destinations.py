@@ -1,4 +1,4 @@
-"""What an operator manages to deliver reports: destinations, client keys and retries."""
+"""What an operator manages to deliver reports and verdicts: destinations, keys and retries."""
 
 import uuid
 from collections.abc import Collection
@@ -8,15 +8,24 @@ import msgspec
 import sqlalchemy as sa
 
 from cds_service.domain import now
-from cds_service.domain.destinations import REPORT, Algorithm, Destination, Ehr, FhirServer
+from cds_service.domain.destinations import (
+    REPORT,
+    VERDICT,
+    AlarmManager,
+    Algorithm,
+    Destination,
+    Ehr,
+    FhirServer,
+)
 from cds_service.domain.errors import NotFoundError, UnusableError
 from cds_service.domain.scopes import DEFAULT_SITE
 from cds_service.store import audit, patients, webhooks
 from cds_service.store.database import Database
 from cds_service.usecases.administration import check_name_is_free, check_site_exists, server_of
 from cds_service.webhooks import mllp, reports, smart
+from cds_service.webhooks.errors import DeliveryError
 from cds_service.webhooks.fhir_client import FhirClient
-from cds_service.webhooks.sender import REPORT_TIMEOUT_S, DeliveryError
+from cds_service.webhooks.sender import REPORT_TIMEOUT_S
 
 
 def set_destination(
@@ -25,18 +34,21 @@ def set_destination(
     """Add a destination, or replace all its settings."""
     if isinstance(ehr, FhirServer):
         make_keys(database, agent)
-    destination = Destination(site, name, url, "", [REPORT], ehr)
+    destination = Destination(
+        site, name, url, "", [VERDICT if isinstance(ehr, AlarmManager) else REPORT], ehr
+    )
     with database.writing() as db:
         check_site_exists(db, site)
         check_name_is_free(db, destination)
         webhooks.add(db, destination)
-        webhooks.requeue_removed(db, destination, now() + reports.RETRY_FOR)
+        if destination.takes_reports:
+            webhooks.requeue_removed(db, destination, now() + reports.RETRY_FOR)
         change = f"destination:{name} {server_of(url)} {msgspec.json.encode(ehr).decode()}"
         audit.record(db, agent, audit.Action.SET_WEBHOOK, site, change)
 
 
 def remove(database: Database, agent: str, site: str, name: str) -> int:
-    """Stop sending to a destination, and return how many reports it has not accepted."""
+    """Stop sending to a destination, and return how many deliveries it has not accepted."""
     with database.writing() as db:
         old = _require(db, site, name)
         webhooks.add(db, Destination(site, name, old.url, "", [], old.ehr))
@@ -55,8 +67,7 @@ def check(database: Database, site: str, name: str) -> None:
             client = FhirClient(url, ehr, keys[ehr.algorithm], smart.AccessTokens())
             client.find_report(str(uuid.uuid4()))
         else:
-            with mllp.connected(url, ehr, REPORT_TIMEOUT_S):
-                pass
+            mllp.connect(url, ehr, REPORT_TIMEOUT_S).close()
     except DeliveryError as error:
         raise UnusableError(f"{name} cannot be reached: {error}.") from None
 
@@ -96,6 +107,8 @@ def _choose(
     db: sa.Connection, agent: str, destination: Destination, ids: Collection[str], done: str
 ) -> list[webhooks.Undelivered]:
     """Return the undelivered reports with these ids, or else all, and audit what is `done`."""
+    if not destination.takes_reports:
+        raise UnusableError(f"{destination.name} is an alarm manager, and a verdict soon expires.")
     waiting = {each.ecg_id: each for each in webhooks.undelivered(db, destination)}
     if unknown := [report_id for report_id in ids if report_id not in waiting]:
         raise NotFoundError(f"{destination.name} has no undelivered report {unknown[0]!r}.")

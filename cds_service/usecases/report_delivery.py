@@ -29,18 +29,16 @@ from cds_service.store.webhooks import Delivery, Sent
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.report_pdf import pdf_of
 from cds_service.webhooks import mllp, oru
-from cds_service.webhooks.fhir_client import FhirClient
-from cds_service.webhooks.sender import (
-    AGENT,
-    REPORT_LEASE,
-    REPORT_TIMEOUT_S,
+from cds_service.webhooks.errors import (
     DeclinedError,
     DeliveryError,
     NotNeededError,
     RefusedError,
-    Send,
     UnknownPatientError,
 )
+from cds_service.webhooks.fhir_client import FhirClient
+from cds_service.webhooks.segments import can_encode
+from cds_service.webhooks.sender import AGENT, REPORT_LEASE, REPORT_TIMEOUT_S, Send
 from cds_service.webhooks.smart import AccessTokens
 
 
@@ -133,7 +131,7 @@ class _Attempt:
 
     def _send_hl7(self, receiver: Hl7Receiver, report: Report, who: Demographics) -> None:
         subject, delivery = who.patient, self._delivery
-        if not oru.can_encode(subject.value, receiver.charset):
+        if not can_encode(subject.value, receiver.charset):
             raise UnknownPatientError(f"the record number cannot be written in {receiver.charset}")
         # Retries share an id, so that a receiver can drop a repeat. MSH-10 has 20 characters.
         control_id = derive_id(delivery.id, delivery.revision, subject.id).replace("-", "")[:20]
@@ -143,7 +141,7 @@ class _Attempt:
         # Under another record number, the same order number may be someone else's.
         order = stored.order if stored and stored.patient == subject else None
         # Connecting comes first, so that an outage renders no PDF and counts as nothing sent.
-        with mllp.connected(self._url, receiver, REPORT_TIMEOUT_S) as connection:
+        with mllp.connect(self._url, receiver, REPORT_TIMEOUT_S) as connection:
             pdf = self._pdf(report)
             message = oru.write_oru(report, who, receiver, control_id, zone, pdf, order)
             self._note(Sent(subject, report.version), report, message)

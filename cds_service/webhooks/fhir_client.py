@@ -23,12 +23,8 @@ from cds_service.fhir.charts import GENDERS
 from cds_service.fhir.diagnostic_report import IDENTIFIER_SYSTEM, identifier_of
 from cds_service.fhir.resources import MEDIA_TYPE
 from cds_service.fhir.subjects import ID, id_in
-from cds_service.webhooks.sender import (
-    REPORT_TIMEOUT_S,
-    DeliveryError,
-    RefusedError,
-    UnknownPatientError,
-)
+from cds_service.webhooks.errors import DeliveryError, RefusedError, UnknownPatientError
+from cds_service.webhooks.sender import REPORT_TIMEOUT_S
 from cds_service.webhooks.smart import AccessTokens, Jwk
 from knowledge.context import PatientContext
 

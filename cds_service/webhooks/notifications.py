@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Collection, Mapping
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 import msgspec
 import sqlalchemy as sa
@@ -11,9 +12,12 @@ from cds_service import narrative
 from cds_service.domain import derive_id, now
 from cds_service.domain.assessments import AlarmAssessment, Assessment, Urgency
 from cds_service.domain.changes import Changes
+from cds_service.domain.destinations import VERDICT, Destination
 from cds_service.domain.ecgs import Withdrawal
 from cds_service.domain.patients import Patient
 from cds_service.domain.reports import Report, ReportStatus
+from cds_service.domain.verdicts import VerdictNotice
+from cds_service.fhir import wire
 from cds_service.fhir.risk_assessment import as_served
 from cds_service.fhir.subjects import reference_to
 from cds_service.store import assessments, blobs, ecgs, webhooks
@@ -36,33 +40,50 @@ def enqueue_event(
     data: Mapping[str, object],
     *,
     key: object = None,
-    within: timedelta = RETRY_FOR,
     to: Collection[str] | None = None,
 ) -> None:
     """Queue an event for the site's webhooks that subscribe to it, or else for those in `to`.
 
-    Sending starts when the transaction commits, and is retried for as long as `within`. A webhook
-    gets each type of event about an ECG once for each `key`.
+    Sending starts when the transaction commits, and is retried for `RETRY_FOR`. A webhook gets each
+    type of event about an ECG once for each `key`.
     """
     for webhook in webhooks.in_force(db, patient.site):
         if event in webhook.events if to is None else webhook.name in to:
-            about = {"subject": reference_to(patient), "observation": f"Observation/{ecg_id}"}
-            delivery = webhooks.Delivery(
-                id=derive_id(webhook.name, event, ecg_id, key),
-                site=patient.site,
-                webhook=webhook.name,
-                event=event.value,
-                patient_id=patient.id,
-                ecg_id=ecg_id,
-                body=envelope(event, patient.site, {**about, **data}),
-                expires_at=now() + within,
-            )
-            if webhooks.add_delivery(db, delivery):
-                after_commit(db, sender.wake)
+            body = _body(event, patient, ecg_id, data)
+            _enqueue(db, webhook, event, patient, ecg_id, body, key, RETRY_FOR)
 
 
-def has_subscriber(db: sa.Connection, site: str, *events: Event) -> bool:
-    """Say whether any of a site's webhooks subscribes to one of these events."""
+def _body(event: Event, patient: Patient, ecg_id: str, data: Mapping[str, object]) -> bytes:
+    about = {"subject": reference_to(patient), "observation": f"Observation/{ecg_id}"}
+    return envelope(event, patient.site, {**about, **data})
+
+
+def _enqueue(
+    db: sa.Connection,
+    destination: Destination,
+    event: str,
+    patient: Patient,
+    ecg_id: str,
+    body: bytes,
+    key: object,
+    within: timedelta,
+) -> None:
+    delivery = webhooks.Delivery(
+        id=derive_id(destination.name, event, ecg_id, key),
+        site=patient.site,
+        webhook=destination.name,
+        event=str(event),
+        patient_id=patient.id,
+        ecg_id=ecg_id,
+        body=body,
+        expires_at=now() + within,
+    )
+    if webhooks.add_delivery(db, delivery):
+        after_commit(db, sender.wake)
+
+
+def has_subscriber(db: sa.Connection, site: str, *events: str) -> bool:
+    """Say whether any of a site's destinations subscribes to one of these events."""
     return any(event in each.events for each in webhooks.in_force(db, site) for event in events)
 
 
@@ -167,18 +188,37 @@ class _SenderIds(msgspec.Struct, omit_defaults=True):
     id: object = None
     identifier: object = None
 
+    @property
+    def first(self) -> tuple[str, str]:
+        """The system and value of the first identifier, or else no system and the id."""
+        with suppress(msgspec.ValidationError):
+            for each in msgspec.convert(self.identifier, list[wire.Identifier]):
+                if each.value:
+                    return each.system or "", each.value
+        return "", str(self.id or "")
+
 
 def has_verdict_subscriber(db: sa.Connection, site: str) -> bool:
-    """Say whether any of a site's webhooks subscribes to alarm verdicts."""
-    return has_subscriber(db, site, Event.ALARM_VERDICT)
+    """Say whether a webhook or an alarm manager takes a site's verdicts."""
+    return has_subscriber(db, site, Event.ALARM_VERDICT, VERDICT)
 
 
 def announce_verdict(
     db: sa.Connection, assessment: AlarmAssessment, stored_assessment: assessments.StoredAssessment
 ) -> None:
-    """Queue an alarm's verdict, with the ids by which the receiver can match it to the alarm."""
-    if not has_verdict_subscriber(db, stored_assessment.patient.site):
-        return
+    """Queue an alarm's verdict, with the ids by which each receiver can match it to the alarm."""
+    patient, ecg = stored_assessment.patient, assessment.analysis.ecg
+    writers = {Event.ALARM_VERDICT: _verdict_event, VERDICT: _verdict_notice}
+    for destination in webhooks.in_force(db, patient.site):
+        for event in writers.keys() & destination.events:
+            body = writers[event](db, assessment, stored_assessment)
+            key = stored_assessment.id
+            _enqueue(db, destination, event, patient, ecg.id, body, key, RETRY_VERDICTS_FOR)
+
+
+def _verdict_event(
+    db: sa.Connection, assessment: AlarmAssessment, stored_assessment: assessments.StoredAssessment
+) -> bytes:
     ecg, until = assessment.analysis.ecg, assessment.suppress_until
     assert ecg.alarm
     if origin := ecg.alarm.origin:
@@ -190,10 +230,7 @@ def announce_verdict(
             "bed": origin.bed,
         }
     else:
-        stored = ecgs.find(db, ecg.id)
-        assert stored
-        sent = msgspec.json.decode(blobs.get(db, stored.observation), type=_SenderIds)
-        sender_ids = msgspec.to_builtins(sent)
+        sender_ids = msgspec.to_builtins(_sender_ids(db, ecg.id))
     data = {
         "alarm": {
             "type": ecg.alarm.name,
@@ -206,13 +243,37 @@ def announce_verdict(
         "suppressUntil": msgspec.to_builtins(until),
         "riskAssessment": json.loads(as_served(stored_assessment)),
     }
-    event = Event.ALARM_VERDICT
-    enqueue_event(
-        db,
-        event,
-        stored_assessment.patient,
-        ecg.id,
-        data,
-        key=stored_assessment.id,
-        within=RETRY_VERDICTS_FOR,
+    return _body(Event.ALARM_VERDICT, stored_assessment.patient, ecg.id, data)
+
+
+def _verdict_notice(
+    db: sa.Connection, assessment: AlarmAssessment, stored_assessment: assessments.StoredAssessment
+) -> bytes:
+    ecg, triage = assessment.analysis.ecg, assessment.triage
+    assert ecg.alarm
+    origin = ecg.alarm.origin or None
+    if origin:
+        system, alarm_id = "", origin.alarm_id or origin.message_id
+    else:
+        system, alarm_id = _sender_ids(db, ecg.id).first
+    notice = VerdictNotice(
+        assessment_id=assessment.id,
+        patient=stored_assessment.patient,
+        alarm=ecg.alarm.name,
+        unit=ecg.alarm.unit,
+        time=datetime.fromisoformat(ecg.effective or "") if ecg.has_time_of_day else None,
+        origin=origin,
+        alarm_id=alarm_id or ecg.id,  # A message with no OBR-29 would start a new alarm.
+        alarm_id_system=system,
+        verdict=triage.verdict,
+        true_probability=triage.true_probability,
+        reasons=narrative.located_reasons(triage),
+        suppress_until=assessment.suppress_until,
     )
+    return msgspec.json.encode(notice)
+
+
+def _sender_ids(db: sa.Connection, ecg_id: str) -> _SenderIds:
+    stored = ecgs.find(db, ecg_id)
+    assert stored
+    return msgspec.json.decode(blobs.get(db, stored.observation), type=_SenderIds)

@@ -5,23 +5,18 @@ rather than replacing the whole result, is left with no stale value or statement
 """
 
 import base64
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime, tzinfo
-from urllib.parse import unquote
 
 from cds_service import hl7v2
 from cds_service.domain import now
 from cds_service.domain.demographics import Demographics
-from cds_service.domain.destinations import Charset, Hl7Receiver
+from cds_service.domain.destinations import Hl7Receiver
 from cds_service.domain.ecgs import Hl7Order
-from cds_service.domain.patients import Patient
 from cds_service.domain.reports import Report, ReportStatus
 from cds_service.fhir import diagnostic_report
+from cds_service.webhooks.segments import NULL, Fields, FieldWriter, can_encode, segment
 from inference.statements import Severity, Statement
-
-APPLICATION = "ecg-cds"
 
 # OBR-25 from HL7 table 0123, and OBX-11 from table 0085, where W is "posted as wrong".
 _STATUSES = {
@@ -31,29 +26,11 @@ _STATUSES = {
     ReportStatus.WITHDRAWN: ("X", "W"),
 }
 _NOT_OBTAINED = "X"
-_NULL = '""'  # An empty field would leave the receiver's value as it is.
-_CHARSETS = {"utf-8": "UNICODE UTF-8", "latin-1": "8859/1", "ascii": "ASCII"}  # table 0211
 # Table 0078. N is never sent: a strip with nothing abnormal is not a normal ECG.
 _FLAGS = {Severity.CRITICAL: "AA", Severity.URGENT: "A", Severity.ABNORMAL: "A"}
 _SEXES = {"female": "F", "male": "M", None: "U"}
 _ECG_STUDY = "11524-6^EKG study^LN"
 _IMPRESSION, _NARRATIVE = "8601-7^EKG impression^LN", "18844-1^EKG impression Narrative^LN"
-# For a character set that lacks them. Any other letter loses its accent, or becomes "?".
-_STAND_INS = {
-    **dict.fromkeys("−–—", "-"),
-    **dict.fromkeys("µμ", "u"),
-    **dict.fromkeys("\u2018\u2019", "'"),
-    **dict.fromkeys("“”", '"'),
-    "×": "x",
-    "≥": ">=",
-    "≤": "<=",
-    "≠": "!=",
-    "±": "+/-",
-    "°": " deg",
-    "ß": "ss",
-}
-
-Fields = Mapping[int, str | None]
 
 
 def write_oru(
@@ -71,59 +48,35 @@ def write_oru(
     placer = {2: writer.quoted(order.placer_number) if order else None}
     visit = writer.visit(order) if order else None
     segments = [
-        _segment("MSH", writer.header(control_id), first=2),
-        _segment("PID", writer.patient(who)),
-        _segment("PV1", visit) if visit else "",
-        _segment("ORC", {1: "RE", **placer, 3: _order_number(report)}),
-        _segment("OBR", {**placer, **writer.request(report)}),
-        *(_segment("OBX", {1: str(number), **fields}) for number, fields in observations),
+        segment("MSH", writer.header(control_id), first=2),
+        segment("PID", writer.patient(who)),
+        segment("PV1", visit) if visit else "",
+        segment("ORC", {1: "RE", **placer, 3: _order_number(report)}),
+        segment("OBR", {**placer, **writer.request(report)}),
+        *(segment("OBX", {1: str(number), **fields}) for number, fields in observations),
     ]
     return "".join(segments).encode(receiver.charset)
 
 
-def can_encode(text: str, charset: Charset) -> bool:
-    return text.encode(charset, "ignore").decode(charset) == text
-
-
-def _segment(name: str, fields: Fields, first: int = 1) -> str:
-    values = (fields.get(number) or "" for number in range(first, max(fields) + 1))
-    return "|".join([name, *values]).rstrip("|") + "\r"
-
-
 def _order_number(report: Report) -> str:
-    return f"{diagnostic_report.order_number_of(report.id)}^{APPLICATION}"
+    return f"{diagnostic_report.order_number_of(report.id)}^{hl7v2.APPLICATION}"
 
 
-class _Writer:
+class _Writer(FieldWriter):
     def __init__(self, receiver: Hl7Receiver, zone: tzinfo | None) -> None:
-        self._receiver, self._zone = receiver, zone
+        super().__init__(receiver)
+        self._zone = zone
 
     def header(self, control_id: str) -> Fields:
         """MSH-15 and MSH-16 are empty, which asks for one acknowledgement in original mode."""
-        receiver = self._receiver
-        return {
-            2: "^~\\&",
-            3: APPLICATION,
-            4: self._designator(receiver.sending_facility, "^"),
-            5: self._designator(receiver.receiving_application, "^"),
-            6: self._designator(receiver.receiving_facility, "^"),
-            7: self._time(now()),
-            9: "ORU^R01^ORU_R01",
-            10: control_id,
-            11: "P",
-            12: "2.5.1",
-            18: _CHARSETS[receiver.charset],
-        }
+        own = {7: self._time(now()), 9: "ORU^R01^ORU_R01", 11: "P", 12: "2.5.1"}
+        return {**super().header(control_id), **own}
 
     def patient(self, who: Demographics) -> Fields:
-        name = "^^^^^^U"  # PID-5 is required, and U stands for an unspecified name.
-        if who.name:
-            parts = who.name.family, *who.name.given[:1], " ".join(who.name.given[1:])
-            name = self._joined("^", parts)
         return {
             1: "1",
-            3: f"{self._text(who.patient.value)}^^^{self._authority(who.patient)}^MR",
-            5: name,
+            3: f"{self.text(who.patient.value)}^^^{self.authority(who.patient.system)}^MR",
+            5: self.name(who.name),
             7: f"{who.birth_date:%Y%m%d}" if who.birth_date else None,
             8: _SEXES[who.sex],
         }
@@ -143,12 +96,12 @@ class _Writer:
         return {
             1: "1",
             3: _order_number(report),
-            4: "^".join(f"{study['code']}^{self._text(study['display'])}^LN" for study in studies),
+            4: "^".join(f"{study['code']}^{self.text(study['display'])}^LN" for study in studies),
             7: self._taken(report),
             22: self._time(report.updated_at),
             24: "EC",
             25: _STATUSES[report.status][0],
-            32: f"&{self._text(signature.reader)}" if signature else None,
+            32: f"&{self.text(signature.reader)}" if signature else None,
         }
 
     def observations(self, report: Report, pdf: bytes | None) -> Iterator[Fields]:
@@ -157,17 +110,17 @@ class _Writer:
         common = {
             11: status,
             14: self._taken(report),
-            16: f"^{self._text(signature.reader)}" if signature else None,
+            16: f"^{self.text(signature.reader)}" if signature else None,
         }
         values = dict(diagnostic_report.measurements_of(report))
         for measure in diagnostic_report.measures_for(finding):
-            row = common | {2: "NM", 3: f"{measure.loinc}^{self._text(measure.text)}^LN"}
+            row = common | {2: "NM", 3: f"{measure.loinc}^{self.text(measure.text)}^LN"}
             if measure in values:
                 yield row | {5: str(values[measure]), 6: f"{measure.unit}^^UCUM"}
             else:
-                yield row | {5: _NULL, 11: status if report.withdrawn else _NOT_OBTAINED}
+                yield row | {5: NULL, 11: status if report.withdrawn else _NOT_OBTAINED}
 
-        coded, flag = _NULL, None
+        coded, flag = NULL, None
         if not report.withdrawn:
             coded = "~".join(map(self._coded, finding.statements))
             flag = _FLAGS.get(finding.severity)
@@ -176,7 +129,7 @@ class _Writer:
         lines = "\n".join(diagnostic_report.conclusion_of(report)).splitlines()
         if not report.ecg.effective:
             lines.append("The ECG came without a date. The time shown is that of its arrival.")
-        yield common | {2: "FT", 3: _NARRATIVE, 5: self._joined("\\.br\\", lines), 8: flag}
+        yield common | {2: "FT", 3: _NARRATIVE, 5: self.joined("\\.br\\", lines), 8: flag}
         if pdf:
             data = f"^AP^PDF^Base64^{base64.b64encode(pdf).decode()}"
             yield common | {2: "ED", 3: _ECG_STUDY, 5: data}
@@ -185,21 +138,7 @@ class _Writer:
         """Give the SNOMED CT code if there is one, and then our own, which is local."""
         local = statement.code, statement.text, "L"
         snomed = statement.snomed
-        return self._joined("^", (snomed, statement.text, "SCT", *local) if snomed else local)
-
-    def _authority(self, patient: Patient) -> str:
-        """Write PID-3.4, in the way that the listener reads it."""
-        receiver, system = self._receiver, patient.system
-        if receiver.authority is not None and system in receiver.patient_systems:
-            return self._designator(receiver.authority, "&")
-        for prefix, kind in ("urn:oid:", "ISO"), ("urn:uuid:", "UUID"):
-            if system.startswith(prefix):
-                return self._joined("&", ("", system.removeprefix(prefix), kind))
-        return self._joined("&", ("", system, "URI") if ":" in system else [unquote(system)])
-
-    def _designator(self, typed: str, separator: str) -> str:
-        """Write an HD, which the operator has typed as NAME or as NAME^ID^TYPE."""
-        return self._joined(separator, re.split("[&^]", typed)).rstrip(separator)
+        return self.joined("^", (snomed, statement.text, "SCT", *local) if snomed else local)
 
     def _taken(self, report: Report) -> str:
         effective = report.ecg.effective
@@ -210,21 +149,3 @@ class _Writer:
     def _time(self, time: datetime) -> str:
         local = time.astimezone(self._zone)
         return f"{local:%Y%m%d%H%M%S}{local.strftime('%z')[:5]}"
-
-    def _joined(self, separator: str, parts: Iterable[str]) -> str:
-        return separator.join(map(self._text, parts)).removesuffix(separator)
-
-    def _text(self, text: str) -> str:
-        """Fit text to the character set, and only then escape it: a stand-in may be a delimiter."""
-        fitted = hl7v2.escape("".join(map(self._character, unicodedata.normalize("NFC", text))))
-        return "''" if fitted == _NULL else fitted
-
-    def _character(self, character: str) -> str:
-        if can_encode(character, self._receiver.charset):
-            return character
-        if character in _STAND_INS:
-            return _STAND_INS[character]
-        parts = unicodedata.normalize("NFKD", character)
-        if parts == character or any(map(str.isdigit, parts)):  # "1½" must not become "11/2".
-            return "?"
-        return "".join(self._character(part) for part in parts if not unicodedata.combining(part))

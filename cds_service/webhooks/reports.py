@@ -21,7 +21,7 @@ PRELIMINARY_WITHIN = timedelta(days=30)
 def queue_report(db: sa.Connection, site: str, ecg_id: str) -> None:
     """Queue a new version for the destinations that want it, or that were due an earlier one."""
     for destination in webhooks.ever_set(db, site):
-        if not destination.ehr:
+        if not (destination.ehr and destination.takes_reports):
             continue
         delivery_id = derive_id(destination.name, REPORT, ecg_id)
         if requeue(db, delivery_id) or not destination.events:

@@ -10,16 +10,19 @@ import urllib3
 
 from cds_service.background import Loop
 from cds_service.domain import now
-from cds_service.domain.destinations import REPORT, Destination
+from cds_service.domain.destinations import REPORT, VERDICT, Destination
 from cds_service.store import audit, patients, webhooks
 from cds_service.store.database import Database
 from cds_service.store.webhooks import Delivery, DeliveryLane, DeliveryState
 from cds_service.webhooks import signed_headers
+from cds_service.webhooks.alarm_managers import AlarmManagerClient
+from cds_service.webhooks.errors import DeliveryError, NotNeededError, RefusedError
 
 AGENT = "service"
 TIMEOUT_S = 5.0
 LEASE = timedelta(seconds=15)
 SENDS_PER_LANE = 8
+VERDICT_LEASE = 2 * LEASE  # An attempt may have to replace a connection that was closed.
 # A report takes several requests, or an EHR's slow acknowledgement. They go one at a time, since
 # each renders a PDF.
 REPORT_TIMEOUT_S = 30.0
@@ -31,33 +34,6 @@ Send = Callable[[Destination, Delivery], None]
 
 log = logging.getLogger(__name__)
 _outbox_changed = threading.Event()
-
-
-class DeliveryError(Exception):
-    """An attempt failed, and will be repeated. The text is logged, so it quotes no answer."""
-
-    state = DeliveryState.PENDING
-    longest_pause_s = 300
-
-
-class UnknownPatientError(DeliveryError):
-    """The patient cannot be named to the destination, until someone links or corrects a record."""
-
-    longest_pause_s = 3600
-
-
-class DeclinedError(DeliveryError):
-    """The destination has answered that it did not take this message."""
-
-
-class RefusedError(DeclinedError):
-    """The destination has refused the content, and would do so again."""
-
-    state = DeliveryState.FAILED
-
-
-class NotNeededError(DeliveryError):
-    state = DeliveryState.CANCELLED
 
 
 def wake() -> None:
@@ -92,7 +68,7 @@ class OutboxSender:
 
     def __init__(self, database: Database, send_report: Send | None = None) -> None:
         self._database, self._send_report = database, send_report
-        self._http = connections()
+        self._http, self._managers = connections(), AlarmManagerClient(database, TIMEOUT_S)
         self._sending: dict[DeliveryLane, set[str]] = defaultdict(set)
         self._loop = Loop("webhooks", self._start_those_due, woken=_outbox_changed)
 
@@ -101,12 +77,16 @@ class OutboxSender:
 
     def stop(self) -> None:
         self._loop.stop()
+        self._managers.close_idle(for_s=0)
 
     def _start_those_due(self) -> None:
+        self._managers.close_idle()
         with self._database.reading() as db:
             lanes = webhooks.lanes_due(db)
         for lane in lanes:
-            if lane.event != REPORT:
+            if lane.event == VERDICT:
+                self._start(lane, self._send_verdict, 1, VERDICT_LEASE)
+            elif lane.event != REPORT:
                 self._start(lane, self._post_event, SENDS_PER_LANE, LEASE)
             elif self._send_report:
                 self._start(lane, self._send_report, 1, REPORT_LEASE)
@@ -123,9 +103,15 @@ class OutboxSender:
             threading.Thread(target=self._attempt, args=sending, daemon=True).start()
 
     def _post_event(self, webhook: Destination, delivery: Delivery) -> None:
-        if now() >= delivery.expires_at:
-            raise DeliveryError("expired")
+        _check_expiry(delivery)
         post(self._http, webhook, delivery.id, delivery.body)
+
+    def _send_verdict(self, manager: Destination, delivery: Delivery) -> None:
+        _check_expiry(delivery)
+        try:
+            self._managers.send(manager, delivery)
+        except RefusedError as error:  # As at a webhook, every failure is retried.
+            raise DeliveryError(str(error)) from None
 
     def _attempt(
         self, lane: DeliveryLane, send: Send, destination: Destination | None, delivery: Delivery
@@ -155,6 +141,11 @@ class OutboxSender:
                 audit.record(db, AGENT, audit.Action.NOTIFY, patient, entity, delivery.body or None)
         if fault:
             log.warning("%s did not get delivery %s: %s", delivery.webhook, delivery.id, outcome)
+
+
+def _check_expiry(delivery: Delivery) -> None:
+    if now() >= delivery.expires_at:
+        raise DeliveryError("expired")
 
 
 def _fault_of(

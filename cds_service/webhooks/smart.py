@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from cds_service import outbound
 from cds_service.domain.destinations import Algorithm, FhirServer
-from cds_service.webhooks.sender import REPORT_TIMEOUT_S, DeliveryError
+from cds_service.webhooks.errors import DeliveryError
+from cds_service.webhooks.sender import REPORT_TIMEOUT_S
 
 # SMART allows an assertion five minutes. A minute is left for a server whose clock is behind.
 ASSERTION_LIFETIME_S = 240

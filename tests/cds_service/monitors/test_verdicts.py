@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
@@ -290,12 +291,21 @@ def test_an_alarm_that_cannot_be_stored_is_refused_and_taken_when_sent_again(dep
     assert eventually(lambda: service.sql("SELECT result FROM analyses")) == [("true",)]
 
 
-def test_replay_plays_a_file(embedded, listener, tmp_path):
+def test_replay_plays_a_file_and_prints_its_verdict(embedded, listener, tmp_path):
     (file := tmp_path / "pause.edf").write_bytes(edf_bytes(ASYSTOLE))
-    said = command(
-        embedded, "replay", file, "--alarm", "asystole", "--fast", "--port", listener.port
-    )
-    assert outcome(embedded, said.split()[-1]) == ("true", False)
+    options = "--alarm", "asystole", "--fast", "--port", listener.port
+    sent, verdict, reason, *rest = command(embedded, "replay", file, *options).splitlines()
+    (assessment,) = verdicts(embedded, sent.split()[-1])
+    assert (finding(assessment), suppresses(assessment)) == ("true", False)
+    assert verdict.startswith("  Verdict: true (probability")
+    assert reason.partition(" (")[0].strip() in reasons(assessment)
+    assert "  The alarm must sound." in rest
+
+
+def test_only_a_rehearsal_is_told_its_verdict(listener, bed):
+    at, asking = now(), replace(bed, acknowledgements="NE|AL")
+    (answer,) = listener.send(asking.alarm("asystole", at, "1", "start", *attached(STEADY, at)))
+    assert answer[1:2] + answer[3:] == ["AA"]
 
 
 def test_real_alarms_over_a_bad_line_get_the_verdicts_of_triage(embedded, listener, data, who):

@@ -19,9 +19,9 @@ from cds_service.domain.names import PersonName
 from cds_service.domain.patients import Chart, Patient
 from cds_service.domain.reports import Report
 from cds_service.monitors import beds, messages
+from cds_service.webhooks.errors import DeliveryError
 from cds_service.webhooks.mllp import check_acknowledgement
 from cds_service.webhooks.oru import write_oru
-from cds_service.webhooks.sender import DeliveryError
 from inference.interpretation import Interpretation, OverRead, Rhythm
 
 AT = datetime(2026, 7, 1, 8, 30, tzinfo=UTC)
