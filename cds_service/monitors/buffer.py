@@ -44,8 +44,7 @@ class WaveformBuffer:
                 self._doubt = segment.doubt, _end_s(segment)
             buffered = self._channels.get(segment.key)
             joined = (buffered and _join(buffered, segment, self._length_s)) or segment
-            kept = joined.counts[-round(self._length_s * joined.rate_hz) :].copy()
-            self._channels[segment.key] = replace(joined, counts=kept)
+            self._channels[segment.key] = _trimmed(joined, round(self._length_s * joined.rate_hz))
             if len(self._channels) > MAX_CHANNELS:
                 del self._channels[min(reversed(self._channels.values()), key=_end_s).key]
 
@@ -81,6 +80,12 @@ class WaveformBuffer:
 def _end_s(segment: WaveformSegment) -> float:
     assert segment.end_s is not None
     return segment.end_s
+
+
+def _trimmed(channel: WaveformSegment, length: int) -> WaveformSegment:
+    """Keep the last samples. They are copied only if a view of them would hold much memory."""
+    kept = channel.counts[-length:]
+    return replace(channel, counts=kept if len(channel.counts) < 1.1 * length else kept.copy())
 
 
 def _join(

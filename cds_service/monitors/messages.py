@@ -9,10 +9,13 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from enum import StrEnum
 from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cds_service.domain.dates import in_zone
 from cds_service.hl7v2 import escape
@@ -65,9 +68,8 @@ class UnsupportedMessageError(MessageError):
         super().__init__(cause, AckCode.REJECTED)
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
-    """One HL7 segment.
+class Segment(Struct, frozen=True):
+    """One HL7 segment. It is a `Struct`, which is made and copied far faster than a dataclass.
 
     In an OBX of type NA, `samples` is OBX-5 as text, separated by `^`. In one of type ED, `data` is
     OBX-5 as it was sent. An MSH has the `codec` of its message, unless that is not supported.
@@ -243,7 +245,9 @@ def _parse_segments(lines: list[str], codec: str | None) -> Iterator[Segment]:
     if not (lines and (start := _HEADER.match(lines[0]))):
         raise MessageError("The message does not start with an MSH segment and its delimiters")
     field_separator, component_separator = start.groups()
-    delimiters, count = set(start[0][3:]), 0
+    count = 0
+    # A message that is too short to have too many fields is spared the counting.
+    delimiters = set(start[0][3:]) if sum(map(len, lines)) > MAX_FIELDS else ()
     for number, line in enumerate(lines, 1):
         fields, samples, data = line.split(field_separator, 6), None, None
         if not _SEGMENT_NAME.fullmatch(fields[0]):
@@ -255,7 +259,7 @@ def _parse_segments(lines: list[str], codec: str | None) -> Iterator[Segment]:
         elif kind == "ED":
             data, fields[5] = fields[5], ""
         line = field_separator.join(fields)
-        if (count := count + sum(map(line.count, delimiters))) > MAX_FIELDS:
+        if delimiters and (count := count + sum(map(line.count, delimiters))) > MAX_FIELDS:
             raise MessageError(f"The message has over {MAX_FIELDS:,} fields besides its samples")
         # A stream repeats its PID, PV1 and attribute segments every second.
         is_cacheable = fields[0] not in ("MSH", "OBR") and len(line) <= _MAX_CACHED_LINE
@@ -289,7 +293,8 @@ def _parse_segment(start: str, line: str) -> Segment:
             text = "".join(escaped.get(piece, piece) if at % 2 else piece for at, piece in pieces)
         if text and text != _NULL:
             values[path] = text
-    nulls = tuple(number for number, field in enumerate(fields, 1) if field.strip() == _NULL)
+    nullable = enumerate(fields if _NULL in line else (), 1)
+    nulls = tuple(number for number, field in nullable if field.strip() == _NULL)
     return Segment(name, values, nulls=nulls)
 
 

@@ -6,11 +6,12 @@ as its sample rate. The codes are ISO/IEEE 11073-10101 (MDC) codes, and vendors'
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,6 +35,7 @@ MAX_WAVEFORMS = 2000
 _EMPTY_SAMPLE = re.compile(r"(?<![^^])(?![^^])")
 # About 200,000 characters of samples, extended to the next `^`.
 _SLICE = re.compile(r"(?:^|\^)(.{0,200000}[^^]*)", re.DOTALL)
+_JSON_NUMBERS = msgspec.json.Decoder(list[float])
 _MAX_MAGNITUDE = 1e9
 _MAX_ATTRIBUTE_VALUES = 16
 # Times may be truncated to whole seconds, and OBR-8 may be that of the last sample.
@@ -65,7 +67,7 @@ _CHANNEL_BY_NAME = {
 def read_waveforms(message: Message, alarm_s: float | None = None) -> list[WaveformSegment]:
     """Return the ECG, pleth and arterial pressure in a message. Other waveforms are not read."""
     segments: list[WaveformSegment] = []
-    seen: Counter[object] = Counter()
+    seen: dict[object, int] = {}
     for number, group in enumerate(message.groups):
         for row, attributes in _waveform_rows(group):
             if (name := _channel_name(*_code(row))) and row.samples:
@@ -74,8 +76,10 @@ def read_waveforms(message: Message, alarm_s: float | None = None) -> list[Wavef
                 segment = _read_segment(message, group, row, attributes, name, alarm_s)
                 # Two waveforms with one name and time are two channels: two arterial lines, say.
                 identity = segment.key, segment.end_s or number
-                segments.append(replace(segment, key=(segment.key[0], seen[identity])))
-                seen[identity] += 1
+                if earlier := seen.get(identity, 0):
+                    segment = replace(segment, key=(segment.key[0], earlier))
+                segments.append(segment)
+                seen[identity] = earlier + 1
     return segments
 
 
@@ -202,11 +206,19 @@ def _parse_samples(text: str, name: str) -> NDArray[np.float64]:
     if "^^" in f"^{text}^":
         text = _EMPTY_SAMPLE.sub("nan", text)
     try:
-        return np.concatenate([np.array(part.split("^"), float) for part in _SLICE.findall(text)])
+        return np.concatenate([_parse_slice(part) for part in _SLICE.findall(text)])
     except ValueError:
         raise MessageError(
             f"The samples of {name} (OBX-5) must be numbers, with ^ between"
         ) from None
+
+
+def _parse_slice(text: str) -> NDArray[np.float64]:
+    """Plain numbers are read as one JSON array, which is five times as fast as one by one."""
+    if text.strip() and "," not in text:
+        with suppress(msgspec.DecodeError):
+            return np.fromiter(_JSON_NUMBERS.decode(f"[{text.replace('^', ',')}]"), float)
+    return np.array(text.split("^"), float)
 
 
 @lru_cache(1024)
