@@ -135,6 +135,19 @@ _PENDING = deliveries.c.state == DeliveryState.PENDING
 _UNDELIVERED = deliveries.c.state.in_([DeliveryState.PENDING, DeliveryState.FAILED])
 _DUE = _PENDING & (deliveries.c.due_at <= sa.bindparam("now"))
 _LANES = sa.select(*deliveries.c["site", "webhook", "event"]).where(_DUE).distinct()
+_FIRST_DUE = (
+    sa.select(deliveries.c.id)
+    .filter_by(**{name: sa.bindparam(f"its_{name}") for name in DeliveryLane._fields})
+    .where(_DUE)
+    .order_by(deliveries.c.attempts, deliveries.c.due_at)
+    .limit(sa.bindparam("limit"))
+)
+_CLAIM = (
+    deliveries.update()
+    .where(deliveries.c.id.in_(_FIRST_DUE.correlate(None)), _DUE)
+    .values(attempts=deliveries.c.attempts + 1)
+    .returning(*_COLUMNS)
+)
 
 
 def add_delivery(db: sa.Connection, delivery: Delivery) -> bool:
@@ -156,20 +169,9 @@ def claim_deliveries(
     db: sa.Connection, lane: DeliveryLane, limit: int, lease: timedelta
 ) -> list[Delivery]:
     """Take deliveries that are due, first attempts before retries."""
-    first = (
-        sa.select(deliveries.c.id)
-        .filter_by(**lane._asdict())
-        .where(_DUE)
-        .order_by(deliveries.c.attempts, deliveries.c.due_at)
-        .limit(limit)
-    )
-    taken = (
-        deliveries.update()
-        .where(deliveries.c.id.in_(first.correlate(None)), _DUE)
-        .values(attempts=deliveries.c.attempts + 1, due_at=now() + lease, lease=uuid.uuid4().hex)
-        .returning(*_COLUMNS)
-    )
-    return _deliveries(db.execute(taken, {"now": now()}).all())
+    chosen = {f"its_{name}": value for name, value in lane._asdict().items()}
+    leased = {"due_at": now() + lease, "lease": uuid.uuid4().hex}
+    return _deliveries(db.execute(_CLAIM, {"now": now(), "limit": limit, **chosen, **leased}).all())
 
 
 def record_attempt(
