@@ -113,6 +113,15 @@ class Dispatcher:
         else:
             self._pools[queue].submit(attempt, run_here)
 
+    def start_claimed(self, job: work.Job) -> None:
+        """Run an alarm's job that this process claimed as it stored it. This never blocks."""
+
+        def run() -> None:
+            work.run_claimed(self._app, [job])
+            self._notify_waiters(job.id)
+
+        self._pools[Queue.ALARMS].submit(attempt, run)
+
     def wake_for_strips(self) -> None:
         """Have the strips that have been committed run, in batches. This never blocks."""
         self._strips_waiting.set()

@@ -52,6 +52,7 @@ class IntakeResult:
     job_is_new: bool
     lane: Lane
     ecg_is_new: bool
+    is_claimed: bool = False
 
     @property
     def ecg_id(self) -> str:
@@ -203,7 +204,7 @@ def receive_alarm(
 ) -> IntakeResult:
     """Store an alarm and its job, after `identify_alarm`. Missing limits come from its unit.
 
-    With `claim`, the caller runs a new job itself.
+    With `claim`, `await_verdict` runs a new job in this process, which saves a transaction.
     """
     alarm = submission.alarm
     assert alarm
@@ -224,8 +225,11 @@ def await_verdict(
 
     `deadline` is a value of `time.monotonic()`.
     """
-    if intake.job_is_new:
-        ctx.dispatcher.wake(intake.job_id, intake.lane, submission.recording)
+    job = work.Job(intake.job_id, ctx.active, intake.stored, submission.recording)
+    if intake.is_claimed:
+        ctx.dispatcher.start_claimed(job)
+    elif intake.job_is_new:
+        ctx.dispatcher.wake(job.id, intake.lane, job.recording)
     ctx.dispatcher.wait([intake.job_id], deadline)
     expected = alarm_assessment_id_of(
         intake.job_id, intake.stored.ecg, intake.patient, intake.chart
@@ -236,9 +240,7 @@ def await_verdict(
     with ctx.app.database.writing() as db:
         analysis = analyses.find(db, intake.job_id, Triage)
         if analysis is None:
-            work.store_results(
-                db, [(work.Job(intake.job_id, ctx.active, intake.stored), missed_deadline())]
-            )
+            work.store_results(db, [(job, missed_deadline())])
             analysis = analyses.find(db, intake.job_id, Triage)
         assert analysis
         return assess_alarm(db, ctx.agent, analysis, intake.patient, intake.chart)
@@ -311,7 +313,8 @@ def _with_job(
         jobs.leave_unattended(db, job_id)
     if not job_is_new:
         jobs.promote(db, job_id, lane)
-    return IntakeResult(stored, submission.patient, chart, job_id, job_is_new, lane, is_new)
+    patient, is_claimed = submission.patient, claim and job_is_new
+    return IntakeResult(stored, patient, chart, job_id, job_is_new, lane, is_new, is_claimed)
 
 
 def is_long(submission: Submission) -> bool:
