@@ -129,7 +129,7 @@ class _Bed:
         self._writer.write(framed(message.encode()))
         answer = await read_frame(self._reader)
         assert answer
-        assert b"\rMSA|AA|" in answer.content, answer
+        assert b"\rMSA|CA|" in answer.content, answer
 
 
 def _by_second(history: Recording) -> list[list[str]]:

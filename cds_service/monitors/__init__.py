@@ -4,6 +4,8 @@
 waveforms (`waveforms`, `beds`, `buffer`), finds the window that belongs to each alarm
 (`indications`, `alignment`), and passes both to `usecases.monitoring`.
 
+The hospital's ADT messages are read by `adt`, and `handler` passes them to `usecases.adt`.
+
 An ECG file that comes as a result goes to `results` instead, which has `attachments` decode it.
 `verdicts` handles what follows a verdict, and `acknowledgements` writes the answer to each frame.
 """

@@ -15,6 +15,7 @@ from datetime import date, datetime
 from urllib.parse import quote
 
 from cds_service.domain import now
+from cds_service.domain.adt import BedChange, Location
 from cds_service.domain.dates import possible_birth_date
 from cds_service.domain.ecgs import WaveformSegment
 from cds_service.domain.errors import UnusableError
@@ -70,11 +71,25 @@ def read_patient(site: str, message: Message, default_system: str = NO_AUTHORITY
     record_numbers = [number for number in given if pid.text(3, 5, repetition=number) == "MR"]
     if not given:
         return None
-    chosen = (record_numbers or given)[0]
-    value = checked_identifier(pid.text(3, repetition=chosen), "PID-3")
-    system = _assigning_authority(pid, chosen)
+    return read_identifier(site, pid, 3, (record_numbers or given)[0], default_system)
+
+
+def read_identifier(
+    site: str, segment: Segment, field: int, repetition: int, default_system: str
+) -> Patient:
+    text = segment.text(field, repetition=repetition)
+    value = checked_identifier(text, f"{segment.name}-{field}")
+    system = assigning_authority(segment, field, repetition)
     system = system or default_system or ("" if re.fullmatch(ID, value) else NO_AUTHORITY)
     return Patient(site, value, system)
+
+
+def assigning_authority(segment: Segment, field: int, repetition: int) -> str:
+    local, universal, kind = (segment.text(field, 4, n, repetition=repetition) for n in (1, 2, 3))
+    if universal and kind.upper() in _URNS and not universal.startswith("urn:"):
+        universal = _URNS[kind.upper()] + universal
+    system = quote(universal or local, safe=":/#?=@%")
+    return checked_identifier(system, f"{segment.name}-{field}.4")
 
 
 def read_traits(message: Message) -> Traits:
@@ -142,13 +157,6 @@ def _parse_birth_date(day: str) -> date | None:
 
 def _equipment(message: Message) -> str:
     return next(filter(None, (row.text(18) for group in message.groups for row in group.rows)), "")
-
-
-def _assigning_authority(pid: Segment, repetition: int) -> str:
-    local, universal, kind = (pid.text(3, 4, part, repetition=repetition) for part in (1, 2, 3))
-    if universal and kind.upper() in _URNS and not universal.startswith("urn:"):
-        universal = _URNS[kind.upper()] + universal
-    return checked_identifier(quote(universal or local, safe=":/#?=@%"), "PID-3.4")
 
 
 # Who is in each bed
@@ -264,6 +272,14 @@ class BedRegistry:
         if visit:
             bed.encounter.traits["visit"] = visit
         return bed.encounter
+
+    def change_patient(self, change: BedChange) -> None:
+        """End a bed's encounter at ADT's word, unless its monitor names the new patient already."""
+        for name, bed in self._beds.items():
+            is_meant = change.location.may_be(Location.of(name))
+            if is_meant and bed.encounter.patient not in change.identities:
+                bed.encounter.end()
+                bed.encounter, bed.backlog, bed.is_saved = Encounter(), None, False
 
     def take_updated(self) -> Iterator[Bed]:
         """Yield the beds that have sent since the last call, and forget those long silent."""

@@ -1,4 +1,4 @@
-"""Handles each message: waveforms go into their bed's buffer, and alarms go on to be assessed.
+"""Handles each message: waveforms are buffered, alarms are assessed, and ADT is stored.
 
 Everything that touches a bed runs on the event loop, in the order of arrival, and so needs no
 lock. Storing and assessing block, so they run on threads.
@@ -7,16 +7,18 @@ lock. Storing and assessing block, so they run on threads.
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
 from cds_service.domain import now
+from cds_service.domain.adt import BedChange
 from cds_service.domain.ecgs import AlarmWindow
 from cds_service.domain.patients import Patient
 from cds_service.monitors import beds
+from cds_service.monitors.adt import AdtReader, trigger_of
 from cds_service.monitors.alignment import WindowSelector, align
 from cds_service.monitors.beds import BedRegistry, Encounter, is_backlog
 from cds_service.monitors.indications import Indication, read_indications
@@ -50,14 +52,18 @@ class MessageHandler:
         self._ingestor, self._default_system = ingestor, default_system
         self._beds = BedRegistry()
         self._threads = ThreadPoolExecutor(2 * MAX_CONCURRENT_ASSESSMENTS + 1, "monitor")
+        self._adt_reader = AdtReader(ingestor.settings, ingestor.site, default_system)
+        # ADT has one thread of its own, so it takes no alarm's thread and only one connection.
+        self._adt_thread = ThreadPoolExecutor(1, "adt")
         self._assessment_slots = asyncio.Semaphore(MAX_CONCURRENT_ASSESSMENTS)
         self._tasks: set[asyncio.Task[None]] = set()
         self._database_is_down = False
 
     async def handle(self, message: Message) -> None:
         """Return when a message may be acknowledged, or raise `MessageError`."""
-        if message.header.text(9) != "ORU":
-            raise MessageError("MSH-9 must be ORU^R40 or ORU^R01", AckCode.REJECTED)
+        if message.header.text(9) == "ADT":
+            await self._handle_adt(message)
+            return
         bed, arrived = beds.read_bed(message), now()
         if indications := read_indications(message, bed):
             for indication in indications:
@@ -132,14 +138,30 @@ class MessageHandler:
         stored = asyncio.wrap_future(storing)
         self._spawn(self._conclude(stored, selector))
 
-        # Messages on one connection are answered in turn, so in an outage each must fail quickly.
-        limit_s = _OUTAGE_STORE_TIMEOUT_S if self._database_is_down else _STORE_TIMEOUT_S
-        await asyncio.wait([stored], timeout=limit_s)
+        await asyncio.wait([stored], timeout=self._store_timeout_s)
         self._database_is_down = not stored.done()
-        if self._database_is_down:
-            storing.cancel()  # If it has begun it may still succeed, and the alarm is assessed.
-            raise MessageError("The database does not answer. Send it again", AckCode.REJECTED)
-        stored.result()
+        _check_stored(storing, stored)
+
+    async def _handle_adt(self, message: Message) -> None:
+        """Return once an ADT message is stored, and the beds that it changes have been reset."""
+        if not (notifications := self._adt_reader.read(message, now())):
+            return
+        message_id = beds.checked_identifier(message.header.text(10), "MSH-10")
+        name = f"{trigger_of(message)} {message_id}".strip()
+        storing = self._adt_thread.submit(self._ingestor.receive_adt, name, notifications)
+        stored = asyncio.wrap_future(storing)
+        stored.add_done_callback(self._change_patients)
+        await asyncio.wait([stored], timeout=self._store_timeout_s)
+        _check_stored(storing, stored)
+
+    def _change_patients(self, stored: asyncio.Future[list[BedChange]]) -> None:
+        for change in () if stored.cancelled() or stored.exception() else stored.result():
+            self._beds.change_patient(change)
+
+    @property
+    def _store_timeout_s(self) -> float:
+        """Messages on one connection are answered in turn, so in an outage each must fail soon."""
+        return _OUTAGE_STORE_TIMEOUT_S if self._database_is_down else _STORE_TIMEOUT_S
 
     async def _conclude(
         self, stored: asyncio.Future[PendingAlarm | None], selector: WindowSelector
@@ -173,3 +195,11 @@ class MessageHandler:
     def _patient_in(self, message: Message) -> Patient | None:
         patient = beds.read_patient(self._ingestor.site, message, self._default_system)
         return patient and self._ingestor.settings.as_in_ehr(patient)
+
+
+def _check_stored(storing: Future[T], stored: asyncio.Future[T]) -> None:
+    """Raise unless a thread has stored its message by now."""
+    if not stored.done():
+        storing.cancel()  # If it has begun it may still succeed, and the message then takes effect.
+        raise MessageError("The database does not answer. Send it again", AckCode.REJECTED)
+    stored.result()

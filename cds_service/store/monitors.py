@@ -1,7 +1,7 @@
 """Bedside monitors: each unit's alarm settings, the connected beds, and the alarms received."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -33,6 +33,9 @@ _ALARMS = sa.select(
     *patients.c["site", "system", "value"],
 ).join_from(alarms, patients)
 _WAITING = alarms.c.ecg_id.is_(None)
+_THE_ALARM = alarms.c.id == sa.bindparam("alarm_id")
+_LOCK_IF_WAITING = sa.select(alarms.c.id).where(_THE_ALARM, _WAITING).with_for_update()
+_END_WAIT = alarms.update().where(_THE_ALARM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,14 +78,19 @@ def _setting(row: sa.Row[*tuple[Any, ...]]) -> UnitSetting:
 
 @dataclass(frozen=True, slots=True)
 class Bed:
-    """A bed whose monitor is connected. Beds are a cache for the console, and are not audited."""
+    """A bed on the live board. Beds are a cache for the console, and are not audited.
+
+    Only those whose monitor is connected are stored. `usecases.adt` adds others, which have no
+    `heard_at`, and sets `adt_patient` where the ADT feed has someone else than the monitor names.
+    """
 
     name: str
     unit: str | None
     patient: Patient | None
-    heard_at: datetime
+    heard_at: datetime | None
     channels: tuple[str, ...]
     patient_name: PersonName | None = None
+    adt_patient: Patient | None = None
 
 
 def put_beds(db: sa.Connection, site: str, heard: Sequence[Bed]) -> None:
@@ -90,13 +98,14 @@ def put_beds(db: sa.Connection, site: str, heard: Sequence[Bed]) -> None:
     is_silent = beds.c.heard_at < now() - BEDS_KEPT_FOR
     outdated = beds.c.name.in_([bed.name for bed in heard]) | is_silent
     db.execute(beds.delete().where(beds.c.site == site, outdated))
-    rows = [{"site": site} | {f.name: getattr(bed, f.name) for f in fields(Bed)} for bed in heard]
+    names = [column.name for column in beds.c if column is not beds.c.site]
+    rows = [{"site": site} | {name: getattr(bed, name) for name in names} for bed in heard]
     db.execute(beds.insert(), rows)
 
 
 def list_beds(db: sa.Connection, site: str) -> list[Bed]:
     rows = db.execute(beds.select().filter_by(site=site).order_by(beds.c.name))
-    return [msgspec.convert(row, Bed, from_attributes=True) for row in rows]
+    return [msgspec.convert(row._mapping, Bed) for row in rows]
 
 
 def forget_names_in_beds(db: sa.Connection, site: str) -> None:
@@ -144,18 +153,18 @@ def add_alarm(db: sa.Connection, received: MonitorAlarm) -> bool:
         effective=received.effective,
         received_at=received.received_at,
         due_at=received.due_at,
+        bed=received.alarm.origin.bed if received.alarm.origin else None,
     )
 
 
 def lock_if_waiting(db: sa.Connection, alarm_id: str) -> bool:
     """Say whether an alarm still waits for its waveforms, and if so lock it."""
-    waiting = sa.select(alarms.c.id).filter_by(id=alarm_id).where(_WAITING)
-    return db.scalar(waiting.with_for_update()) is not None
+    return db.scalar(_LOCK_IF_WAITING, {"alarm_id": alarm_id}) is not None
 
 
 def end_wait(db: sa.Connection, alarm_id: str, ecg_id: str) -> None:
     """Link an alarm to the Observation of its waveforms."""
-    db.execute(alarms.update().filter_by(id=alarm_id).values(ecg_id=ecg_id))
+    db.execute(_END_WAIT, {"alarm_id": alarm_id, "ecg_id": ecg_id})
 
 
 def overdue_alarms(db: sa.Connection, site: str, by: datetime) -> list[MonitorAlarm]:
@@ -164,28 +173,45 @@ def overdue_alarms(db: sa.Connection, site: str, by: datetime) -> list[MonitorAl
     return [_monitor_alarm(row) for row in db.execute(late.limit(100))]
 
 
+def _has_verdict(verdict: Verdict, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
+    analysed = sa.select(analyses.c.id).join_from(analyses, ecgs)
+    return analysed.where(
+        ecgs.c.id == alarms.c.ecg_id, analyses.c.result == verdict, *conditions
+    ).exists()
+
+
+_BEYOND_DOUBT = (
+    ecgs.c.alarm["origin", "doubt"].as_string().is_(None),
+    ecgs.c.alarm["conflict"].as_string().is_(None),
+)
+_SHOWN = sa.case(
+    (_has_verdict(Verdict.TRUE), Verdict.TRUE.value),
+    (_has_verdict(Verdict.FALSE, *_BEYOND_DOUBT), Verdict.FALSE.value),
+    else_=Verdict.UNCERTAIN.value,
+)
+_RECENT = _ALARMS.add_columns(_SHOWN.label("shown")).where(
+    alarms.c.received_at >= sa.bindparam("since")
+)
+_RECENT_OF_PATIENT_OR_BED = sa.union_all(
+    _RECENT.where(alarms.c.patient_id.in_(sa.bindparam("ids", expanding=True))),
+    _RECENT.where(
+        alarms.c.site == sa.bindparam("site"),
+        alarms.c.bed == sa.bindparam("bed"),
+        alarms.c.patient_id.not_in(sa.bindparam("ids", expanding=True)),
+    ),
+)
+
+
 def alarms_with_verdicts(
-    db: sa.Connection, patient: Patient, since: datetime
+    db: sa.Connection, identities: Sequence[Patient], bed: str, since: datetime
 ) -> list[tuple[MonitorAlarm, Verdict]]:
-    """Return a patient's alarms, each with what its waveforms showed.
+    """Return the alarms of a person and those of a bed, each with what its waveforms showed.
 
     That is `uncertain` until they are analysed, and in place of a `false` that is in doubt.
     """
-
-    def has_verdict(verdict: Verdict, *conditions: sa.ColumnElement[bool]) -> sa.Exists:
-        analysed = sa.select(analyses.c.id).join_from(analyses, ecgs)
-        return analysed.where(
-            ecgs.c.id == alarms.c.ecg_id, analyses.c.result == verdict, *conditions
-        ).exists()
-
-    beyond_doubt = ecgs.c.alarm["origin", "doubt"].as_string().is_(None)
-    shown = sa.case(
-        (has_verdict(Verdict.TRUE), Verdict.TRUE.value),
-        (has_verdict(Verdict.FALSE, beyond_doubt), Verdict.FALSE.value),
-        else_=Verdict.UNCERTAIN.value,
-    )
-    of_patient = _ALARMS.where(alarms.c.patient_id == patient.id, alarms.c.received_at >= since)
-    rows = db.execute(of_patient.add_columns(shown.label("shown")))
+    ids, site = [identity.id for identity in identities], identities[0].site
+    asked = {"ids": ids, "site": site, "bed": bed or None, "since": since}
+    rows = db.execute(_RECENT_OF_PATIENT_OR_BED, asked)
     return [(_monitor_alarm(row), Verdict(row.shown)) for row in rows]
 
 

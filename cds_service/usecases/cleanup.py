@@ -25,6 +25,7 @@ from cds_service.store.database import Database, storage_failure
 from cds_service.store.paging import Condition, Interval, one_of, within
 from cds_service.store.patients import ids_of
 from cds_service.store.tables import ecgs, patients
+from cds_service.usecases import adt
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.waveforms import remove_abandoned, scratch_folder
 
@@ -59,7 +60,8 @@ def count_unpurged(database: Database, selection: PurgeCriteria) -> int:
 def purge(database: Database, agent: str, selection: PurgeCriteria) -> int:
     """Purge the selection, except ECGs that await analysis, and return how many were purged.
 
-    Other unreferenced blobs are deleted too. An interrupted purge is finished by the next.
+    Other unreferenced blobs are deleted too, and so are the ADT histories that meet the same
+    criteria. An interrupted purge is finished by the next.
     """
     with database.reading() as db:
         conditions = selection.conditions(db)
@@ -76,6 +78,8 @@ def purge(database: Database, agent: str, selection: PurgeCriteria) -> int:
         if selection.patient:  # They may have a chart and no ECG.
             demographics.erase_name_if_purged(db, selection.patient)
         monitors.forget_names_in_beds(db, selection.site)
+    cutoff = min(filter(None, (selection.received_before, selection.taken_before)), default=None)
+    adt.purge_histories(database, agent, selection.site, selection.patient, cutoff)
     mark_unreferenced(database)
     if not (sweep_blobs(database) and any(database.empty_log() for _ in _retries())):
         raise SetupError(

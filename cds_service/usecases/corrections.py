@@ -177,23 +177,34 @@ def set_merged(ctx: RequestContext, source: Patient, target: Patient, *, merged:
     No ECG or chart moves. While they are merged, each identity finds what is stored under the
     other.
     """
+    with ctx.app.database.writing() as db:
+        lock_for_merge(db, ctx.site, [source, target])
+        return merge_or_unmerge(db, ctx.agent, source, target, merged=merged)
+
+
+def lock_for_merge(db: sa.Connection, site: str, involved: Iterable[Patient]) -> None:
+    """Serialise a site's merges: two with no patient in common could still form a cycle."""
+    patients.lock_keys(db, [f"merges at {site}", *(patient.id for patient in involved)])
+
+
+def merge_or_unmerge(
+    db: sa.Connection, agent: str, source: Patient, target: Patient, *, merged: bool
+) -> bool:
+    """Do as `set_merged` does, within a transaction that has called `lock_for_merge`."""
     if source == target:
         raise UnusableError("The source and the target are the same patient")
-    with ctx.app.database.writing() as db:
-        # A site's merges are serialised: two with no patient in common could still form a cycle.
-        patients.lock_keys(db, [f"merges at {ctx.site}", source.id, target.id])
-        for patient in source, target:
-            patients.add(db, patient)
-        in_force = patients.merges_in_force(db, [source])
-        if source in in_force and in_force[source] != target:
-            raise UnusableError("The source is merged into another patient. Unmerge those first")
-        if source not in in_force and target in in_force:
-            raise UnusableError("The target is merged into the source. Swap the two")
-        if (source in in_force) == merged:
-            return False
-        patients.add_merge(db, source, target, merged=merged)
-        queue_after_merge(db, [source, target])
-        action = audit.Action.MERGE if merged else audit.Action.UNMERGE
-        audit.record(db, ctx.agent, action, source, f"target:{target.id}")
-        audit.record(db, ctx.agent, action, target, f"source:{source.id}")
+    for patient in source, target:
+        patients.add(db, patient)
+    in_force = patients.merges_in_force(db, [source])
+    if source in in_force and in_force[source] != target:
+        raise UnusableError("The source is merged into another patient. Unmerge those first")
+    if source not in in_force and target in in_force:
+        raise UnusableError("The target is merged into the source. Swap the two")
+    if (source in in_force) == merged:
+        return False
+    patients.add_merge(db, source, target, merged=merged)
+    queue_after_merge(db, [source, target])
+    action = audit.Action.MERGE if merged else audit.Action.UNMERGE
+    audit.record(db, agent, action, source, f"target:{target.id}")
+    audit.record(db, agent, action, target, f"source:{source.id}")
     return True

@@ -1,14 +1,17 @@
 """Use case: store what a message says about its patient, unless it contradicts their identity.
 
-Only the patient's own record may change a stored birth date or sex. Any other message that
-contradicts them may be about someone else, so it is a conflict.
+Only the patient's own record and the hospital's ADT feed may change a stored birth date or sex. Any
+other message that contradicts them may be about someone else, so it is a conflict.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from cds_service.domain import derive_id, now
+from cds_service.domain.adt import Detail
 from cds_service.domain.dates import is_born_after
 from cds_service.domain.ecgs import Alarm, FileOrigin
 from cds_service.domain.errors import ConflictError
@@ -24,6 +27,8 @@ from cds_service.domain.patients import (
 )
 from cds_service.store import audit, ecgs, patients
 from knowledge.context import PatientContext
+
+T = TypeVar("T")
 
 _REMEDY = (
     "Check who the patient is. If the stored record is wrong, correct it in the EHR and open the"
@@ -92,6 +97,40 @@ def record(
         chart = replace(chart, context=chart.updated(update).context)
     notes = (f"The Patient resource changed the {what} on record." for what in corrected)
     return Recorded(chart, tuple(notes))
+
+
+def record_from_adt(
+    db: sa.Connection,
+    agent: str,
+    patient: Patient,
+    update: ChartUpdate,
+    details: Collection[Detail],
+) -> None:
+    """Set some details to those of an ADT message, which may be none. The caller holds the locks.
+
+    They also go into any record that lists the patient's number, since that record's come first.
+    """
+
+    def chosen(detail: Detail, stated: T, stored: T) -> T:
+        return stated if detail in details else stored
+
+    identities = patients.chart_of(db, patient).identities_of(patient)
+    corrected: set[str] = set()
+    for holder, old in patients.own_charts(db, identities).items():
+        if holder != patient and patient not in old.aliases:
+            continue
+        stated, known = update.context, old.context
+        born = chosen(Detail.BIRTH_DATE, stated.birth_date, known.birth_date)
+        context = replace(known, birth_date=born, sex=chosen(Detail.SEX, stated.sex, known.sex))
+        new = replace(old, context=context, name=chosen(Detail.NAME, update.name, old.name))
+        if holder == patient:
+            new = replace(new, aliases=chosen(Detail.IDENTIFIERS, update.aliases, old.aliases))
+        if new != old:
+            patients.add_chart(db, holder, new, old)
+            corrected.update(conflicts(known, context))
+    if corrected:
+        what = " and ".join(sorted(corrected))
+        audit.record(db, agent, audit.Action.CORRECT_PATIENT, patient, what)
 
 
 def record_from_file(

@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from cds_service.domain import derive_id, now
+from cds_service.domain.adt import BedChange, Notification
 from cds_service.domain.ecgs import (
     TIME_TOLERANCE_S,
     AlarmWindow,
@@ -34,7 +35,7 @@ from cds_service.fhir.observations import MDC_CODE_BY_ALARM, MDC_EVT_ALARM, find
 from cds_service.fhir.subjects import reference_to
 from cds_service.store import monitors
 from cds_service.store.monitors import MonitorAlarm
-from cds_service.usecases import identity, ingest, suppression
+from cds_service.usecases import adt, identity, ingest, suppression
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.dispatch import ALARM_LANES, Dispatcher
@@ -62,6 +63,7 @@ class PendingAlarm:
     """A stored alarm that has no verdict yet. It has a `job` once its waveforms are stored too.
 
     `limits` and `models` are those that its job will use. `name` is the patient's, from PID-5.
+    Signal from before `since` is left out, as it may be that of the bed's previous patient.
     """
 
     received: MonitorAlarm
@@ -69,6 +71,7 @@ class PendingAlarm:
     limits: Limits = field(default_factory=Limits)
     models: ModelSet | None = None
     name: PersonName | None = None
+    since: datetime | None = None
     job: tuple[RequestContext, ingest.IntakeResult, Submission] | None = None
 
     @property
@@ -97,6 +100,9 @@ class AlarmIngestor:
             if updated:
                 monitors.put_beds(db, self.site, updated)
 
+    def receive_adt(self, message: str, notifications: Sequence[Notification]) -> list[BedChange]:
+        return adt.receive(self._app.database, message, notifications)
+
     def store(
         self,
         aligned: AlignedAlarm,
@@ -109,11 +115,14 @@ class AlarmIngestor:
         alarm, arrived = aligned.alarm, aligned.arrived
         patient_id = None if patient.system == UNIDENTIFIED else patient.id
         alarm_id = derive_id(self.site, patient_id, aligned.resend_key)
+        with self._app.database.reading() as db:
+            whose = adt.attribute(db, patient, name, aligned)
+        patient, alarm = whose.patient, replace(alarm, conflict=whose.conflict or alarm.conflict)
         received = MonitorAlarm(
             alarm_id, patient, alarm, aligned.time.isoformat(), arrived, arrived
         )
         # Encoding the waveforms is slow, so it is done before the transaction opens.
-        pending = PendingAlarm(received, aligned.notes, name=name)
+        pending = PendingAlarm(received, aligned.notes, name=name, since=whose.since)
         submission = window and _as_submission(pending, window)
         with self._app.database.writing() as db:
             setting = monitors.unit_setting(db, self.site, alarm.unit, alarm.name)
@@ -126,7 +135,7 @@ class AlarmIngestor:
             received = replace(received, patient=patient, alarm=alarm, due_at=arrived + allowed)
             limits = alarm.limits.over(setting.limits) if setting else alarm.limits
             models = self._app.registry.at(db, self.site).models
-            pending = PendingAlarm(received, aligned.notes, limits, models, name)
+            pending = replace(pending, received=received, limits=limits, models=models)
             if submission and alarm.conflict:
                 submission = window and _as_submission(pending, window)
             if not monitors.add_alarm(db, pending.received):
@@ -159,10 +168,13 @@ class AlarmIngestor:
     ) -> PendingAlarm:
         alarm = submission.alarm
         assert alarm
-        submission = suppression.checked_against_earlier_alarms(db, pending.received, submission)
+        submission = suppression.checked_against_earlier_alarms(
+            db, pending.received, chart, submission
+        )
         active = self._app.registry.at(db, self.site)
         ctx = RequestContext(self._app, self.dispatcher, self.site, AGENT, active)
-        intake = ingest.receive_alarm(db, ctx, submission, chart, alarm.unit)
+        claim = self.dispatcher.embedded
+        intake = ingest.receive_alarm(db, ctx, submission, chart, alarm.unit, claim=claim)
         monitors.end_wait(db, pending.received.id, intake.ecg_id)
         return replace(pending, job=(ctx, intake, submission))
 
@@ -180,15 +192,39 @@ def _as_submission(pending: PendingAlarm, window: AlarmWindow) -> Submission:
     received, alarm = pending.received, pending.received.alarm
     assert alarm.origin
     alarm = replace(alarm, origin=replace(alarm.origin, doubt=alarm.origin.doubt or window.doubt))
-    encoded = write_observation(alarm.name, received.patient, received.effective, window.channels)
+    channels = _since(window.channels, pending.since)
+    encoded = write_observation(alarm.name, received.patient, received.effective, channels)
     submission = find_ecg(wire.parse(encoded), []).submission(received.patient, as_alarm=True)
     notes = [*submission.notes, *pending.notes]
     alarm_s = datetime.fromisoformat(received.effective).timestamp()
     past_s = (window.channels[0].end_s or alarm_s) - alarm_s if window.channels else 0.0
     if past_s > TIME_TOLERANCE_S:
         notes.append(f"The waveforms were read to {past_s:.1f} s after the alarm's stated time.")
+    if _sample_count(channels) < _sample_count(window.channels):
+        notes.append("Signal from the time of the bed's previous patient was left out.")
     name = StatedName(pending.name) if pending.name else None
     return replace(submission, alarm=alarm, notes=tuple(notes), name=name)
+
+
+def _since(
+    channels: tuple[WaveformSegment, ...], start: datetime | None
+) -> tuple[WaveformSegment, ...]:
+    """Return the channels without their samples from before a time."""
+    if start is None:
+        return channels
+    kept = []
+    for channel in channels:
+        assert channel.end_s
+        count = int((channel.end_s - start.timestamp()) * channel.rate_hz)
+        if count >= len(channel.counts):
+            kept.append(channel)
+        elif count > 0:
+            kept.append(replace(channel, counts=channel.counts[-count:]))
+    return tuple(kept)
+
+
+def _sample_count(channels: Iterable[WaveformSegment]) -> int:
+    return sum(len(channel.counts) for channel in channels)
 
 
 def write_observation(

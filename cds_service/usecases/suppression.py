@@ -27,6 +27,7 @@ import sqlalchemy as sa
 
 from cds_service.domain import now
 from cds_service.domain.ecgs import START_PHASES, Ecg, Submission
+from cds_service.domain.patients import UNIDENTIFIED, Chart
 from cds_service.store import monitors
 from inference.alarms.alarm import ALARMS, Verdict
 
@@ -109,16 +110,27 @@ def objection_to_timing(timing: Timing) -> str | None:
     return None
 
 
-def objection_from_earlier_alarms(db: sa.Connection, received: monitors.MonitorAlarm) -> str | None:
+def objection_from_earlier_alarms(
+    db: sa.Connection, received: monitors.MonitorAlarm, chart: Chart
+) -> str | None:
     """Say why the patient's earlier alarms forbid suppressing this one, if they do.
 
     Every earlier message of this alarm must have been judged false, its start included: a run of
-    VT can be over while its alarm, which nobody has answered yet, goes on.
+    VT can be over while its alarm, which nobody has answered yet, goes on. Alarms in the same bed
+    count as the patient's unless they are known to be someone else's, since a patient may be named
+    only after their arrest.
     """
     origin, since = received.alarm.origin, received.received_at - LOOK_BACK
     assert origin
     phases = {origin.phase}
-    for earlier, verdict in monitors.alarms_with_verdicts(db, received.patient, since):
+    identities = chart.identities_of(received.patient)
+    for earlier, verdict in monitors.alarms_with_verdicts(db, identities, origin.bed, since):
+        if (
+            earlier.patient not in identities
+            and _is_identified(earlier)
+            and _is_identified(received)
+        ):
+            continue
         earlier_origin = earlier.alarm.origin
         assert earlier_origin
         if earlier.id != received.id and earlier_origin.alarm_id == origin.alarm_id:
@@ -130,15 +142,19 @@ def objection_from_earlier_alarms(db: sa.Connection, received: monitors.MonitorA
     return _UNREFUTED if phases.isdisjoint(START_PHASES) else None
 
 
+def _is_identified(received: monitors.MonitorAlarm) -> bool:
+    return received.patient.system != UNIDENTIFIED and not received.alarm.conflict
+
+
 def checked_against_earlier_alarms(
-    db: sa.Connection, received: monitors.MonitorAlarm, submission: Submission
+    db: sa.Connection, received: monitors.MonitorAlarm, chart: Chart, submission: Submission
 ) -> Submission:
     """Return a monitor's alarm, marked as never to be suppressed if earlier alarms object."""
     alarm = submission.alarm
     assert alarm
     if not (alarm.origin and alarm.origin.is_live):
         return submission
-    if not (objection := objection_from_earlier_alarms(db, received)):
+    if not (objection := objection_from_earlier_alarms(db, received, chart)):
         return submission
     alarm = replace(alarm, origin=replace(alarm.origin, is_live=False))
     return replace(submission, alarm=alarm, notes=(*submission.notes, objection))
