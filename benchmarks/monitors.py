@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import random
 import tempfile
 import time
@@ -11,6 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from cds_service.domain import now
 from cds_service.hl7v2 import framed
@@ -136,11 +136,13 @@ def _by_second(history: Recording) -> list[list[str]]:
     return [waveform_rows(history.section(second, second + 1)) for second in range(_MINUTE)]
 
 
+def _with_children(pid: int) -> list[psutil.Process]:
+    return [parent := psutil.Process(pid), *parent.children(recursive=True)]
+
+
 def _cpu_s(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return sum(sum(process.cpu_times()[:2]) for process in _with_children(pid))
 
 
 def _memory_mb(pid: int) -> float:
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return sum(process.memory_info().rss for process in _with_children(pid)) / 1e6
