@@ -56,6 +56,12 @@ OPERATIONS = {
         {"resource": "Resource", "unit": "string"},
         optional=["unit"],
     ),
+    "confirm-suppression": FhirOperation(
+        "RiskAssessment",
+        "Confirm that an alarm was held back on this verdict.",
+        {},
+        on_instance=True,
+    ),
     "upload": FhirOperation(
         "Observation",
         "Store an ECG file of any format that is read, and assess it in the background.",

@@ -16,7 +16,7 @@ from cds_service.fhir.risk_assessment import as_served
 from cds_service.http.auth import View, public_root, requires
 from cds_service.http.documentation import FORM, PDF, Operation, documented
 from cds_service.http.middleware import slot
-from cds_service.rest import corrections, ingest, parameters
+from cds_service.rest import alarms, corrections, ingest, parameters
 from cds_service.rest.definitions import published
 from cds_service.rest.description import capability_statement
 from cds_service.rest.responses import check_format, fhir_response, resource_response, with_ehr_urls
@@ -39,6 +39,7 @@ _ANY_DEFINITION = f"<any({', '.join(DEFINITION_TYPES)}):resource_type>"
 blueprint = Blueprint("fhir", __name__, url_prefix="/fhir")
 blueprint.before_request(check_format)
 blueprint.register_blueprint(ingest.blueprint)
+blueprint.register_blueprint(alarms.blueprint)
 blueprint.register_blueprint(corrections.blueprint)
 
 
