@@ -25,9 +25,9 @@ START_PHASES = ("start", "start_only", "tpoint")
 class QuotedAlarm:
     """What a verdict repeats of a monitor's alarm. Each field is encoded as in a message.
 
-    `parent` is the alarm's id, as a component of OBR-29. `rows` has the fields of the OBX for the
-    `event`, `source`, `inactivation`, `priority` and `type`, each with its number. `state` is
-    empty if it is not known.
+    `parent` is the alarm's id, as a component of OBR-29, and `indication` is OBR-3. `state` is
+    empty if it is not known. `rows` has the numbered fields of the OBX for the `event`, `source`,
+    `inactivation`, `priority` and `type`.
     """
 
     processing_id: str = ""
@@ -38,13 +38,17 @@ class QuotedAlarm:
     location: str = ""
     visit_number: str = ""
     parent: str = ""
+    indication: str = ""
     state: str = "active"
     rows: Mapping[str, Sequence[tuple[int, str]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class AlarmEnd:
-    """A monitor's report that an alarm is over. Its `state` is `inactive` or `latched`."""
+    """A monitor's report that an alarm is over or has been answered.
+
+    Its `state` is `inactive` or `latched`, or else empty.
+    """
 
     name: str
     bed: str

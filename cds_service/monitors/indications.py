@@ -31,8 +31,8 @@ _ALARM_BY_NAME = {
     "plain-tachycardia": "(SINUS)?TACHY(CARDIA)?",
     "non-sustained-vt": f"({_VT})NONSUST(AINED)?|NONSUST(AINED)?({_VT})|NSVT",
 }
-_OVER_PHASES, _OVER_STATES = ("end", "stop", "reset"), ("inactive", "latched")
-_END_PHASES = (*_OVER_PHASES, "inactivate", "acknowledged")
+_END_PHASES = ("end", "stop", "reset", "inactivate", "acknowledged")
+_OVER_STATES = ("inactive", "latched")
 # For each facet: its name and its codes in OBX-3, and the last part of its OBX-4. The first code
 # is the one in the IHE PCD Technical Framework, and the second is one that some vendors send.
 _FACETS = {
@@ -82,14 +82,20 @@ def read_indications(message: Message, bed: str) -> list[Indication]:
 
 
 def read_ends(message: Message, bed: str) -> list[AlarmEnd]:
-    """Return the arrhythmia alarms that an ORU^R40 reports to be over."""
+    """Return the arrhythmia alarms that an ORU^R40 reports to be over or answered."""
     ends = []
     for group in message.groups:
-        phase = _read_facet(group, "phase") or "start"
-        state = _read_facet(group, "state") or ("inactive" if phase in _OVER_PHASES else "active")
-        if phase not in START_PHASES and state in _OVER_STATES and (event := _read_event(group)):
-            ends.append(AlarmEnd(event[1], bed, _alarm_id(group.request), state))
+        if _has_ended(group) and (event := _read_event(group)):
+            state = _read_facet(group, "state")
+            over = state if state and state in _OVER_STATES else ""
+            ends.append(AlarmEnd(event[1], bed, _alarm_id(group.request), over))
     return ends[:MAX_ALARMS]
+
+
+def _has_ended(group: ObservationGroup) -> bool:
+    phase = _read_facet(group, "phase") or "start"
+    is_over = phase not in START_PHASES and _read_facet(group, "state") in _OVER_STATES
+    return is_over or phase in _END_PHASES
 
 
 def _read_event(group: ObservationGroup) -> tuple[Segment, str] | None:
@@ -109,7 +115,7 @@ def _read_indication(message: Message, group: ObservationGroup, bed: str) -> Ind
     phase = _read_facet(group, "phase") or "start"
     starts = phase in START_PHASES
     # Once the event is over, fresh signal would refute an alarm that is latched for it.
-    if phase in _END_PHASES or (not starts and _read_facet(group, "state") in _OVER_STATES):
+    if _has_ended(group):
         return None
 
     request = group.request
@@ -152,6 +158,7 @@ def _quoted(message: Message, group: ObservationGroup, event: Segment) -> Quoted
         location=quote(message.visit, 3),
         visit_number=quote(message.visit, 19),
         parent=_alarm_id(group.request, escape).replace("^", "&"),
+        indication=quote(group.request, 3),
         state=_read_facet(group, "state") or "active",
         rows={
             facet: [(number, text) for number in _QUOTED_OBX_FIELDS if (text := quote(row, number))]

@@ -88,5 +88,6 @@ def _as_it_stands(
     if latest.alarm.name != notice.alarm:
         raise NotNeededError("the monitor has given this id to another type of alarm")
     reported = latest.alarm.origin.quoted or notice.origin.quoted
-    state = reported.state if now() - latest.time < STATE_HOLDS_FOR else ""
-    return replace(notice.origin.quoted, rows=reported.rows, state=latest.ended or state)
+    if (state := latest.ended) is None:
+        state = reported.state if now() - latest.time < STATE_HOLDS_FOR else ""
+    return replace(notice.origin.quoted, rows=reported.rows, state=state)

@@ -80,7 +80,7 @@ def _rows(notice: VerdictNotice, alarm: QuotedAlarm, writer: FieldWriter) -> Ite
     quoted = {facet: dict(fields) for facet, fields in alarm.rows.items()}
     judged_at = hl7v2.write_time(notice.time) if notice.time else None
     code = f"{MDC_CODE_BY_ALARM.get(notice.alarm, MDC_EVT_ALARM)}^^MDC"
-    event = quoted.get("event") or {
+    event: Fields = quoted.get("event") or {
         2: "ST",
         3: code,
         4: "1.0.0.0.1",
@@ -96,12 +96,15 @@ def _rows(notice: VerdictNotice, alarm: QuotedAlarm, writer: FieldWriter) -> Ite
     if alarm.state:
         yield {2: "ST", 3: _STATE, 4: f"{path}.4", 5: alarm.state}
     yield from (quoted[each] for each in ("inactivation", "priority", "type") if each in quoted)
-    for facet, (kind, label, value) in enumerate(_own_rows(notice, writer), _FIRST_OWN_FACET):
+    own = _own_rows(notice, alarm, writer)
+    for facet, (kind, label, value) in enumerate(own, _FIRST_OWN_FACET):
         if value:
             yield {2: kind, 3: f"{label}^L", 4: f"{path}.{facet}", 5: value, 14: judged_at}
 
 
-def _own_rows(notice: VerdictNotice, writer: FieldWriter) -> Iterator[tuple[str, str, str | None]]:
+def _own_rows(
+    notice: VerdictNotice, alarm: QuotedAlarm, writer: FieldWriter
+) -> Iterator[tuple[str, str, str | None]]:
     """Yield the type, the code with its name, and the value of each row."""
     # A message that is sent late must not allow a suppression that has run out.
     until = notice.suppress_until
@@ -111,7 +114,6 @@ def _own_rows(notice: VerdictNotice, writer: FieldWriter) -> Iterator[tuple[str,
     yield "ST", "ECG_CDS_SUPPRESS^May be held back", "Y" if expiry else "N"
     yield "DTM", "ECG_CDS_SUPPRESS_UNTIL^May be held back until", expiry
     yield "NM", "ECG_CDS_PROBABILITY^Probability that the alarm is true", probability
-    if notice.origin:
-        yield "ST", "ECG_CDS_INDICATION^Indication judged", writer.text(notice.origin.indication)
+    yield "EI", "ECG_CDS_INDICATION^Indication judged", alarm.indication
     for reason in notice.reasons:
         yield "TX", "ECG_CDS_REASON^Reason", writer.text(reason)

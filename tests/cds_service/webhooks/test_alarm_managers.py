@@ -105,6 +105,7 @@ def test_another_library_completes_the_round_trip(service, listeners, who):
 
     (until,) = extensions(assessment, "suppress-until")
     assert (told[VERDICT], told[SUPPRESS]) == ("false", "Y")
+    assert told["ECG_CDS_INDICATION"] == sent.obr.obr_3.to_er7()
     assert told["ECG_CDS_SUPPRESS_UNTIL"] == write_time(
         datetime.fromisoformat(until["valueInstant"])
     )
@@ -156,7 +157,7 @@ def test_a_verdict_that_expires_is_given_up_and_audited(embedded, listener, mana
 @pytest.mark.parametrize(
     ("later", "state"),
     [
-        ([("asystole", "end", "active")], "active"),
+        ([("asystole", "acknowledged", "active")], None),
         ([("asystole", "end", "inactive")], "inactive"),
         ([("asystole", "end", "latched")], "latched"),
         ([("vt", "end", "inactive")], "active"),
@@ -173,7 +174,7 @@ def test_a_verdict_has_the_state_that_the_monitor_last_reported(
         listener.accepts(message.replace("|active|", f"|{reported}|"))
     listener.accepts(*streamed(bed, ASYSTOLE.section(45, 60), at + SECOND / 10))
     for verdict in manager.got(1 + sum(phase == "start" for _, phase, _ in later)):
-        assert (rows(verdict)[PHASE], rows(verdict)[STATE]) == ("update", state)
+        assert (rows(verdict)[PHASE], rows(verdict).get(STATE)) == ("update", state)
 
 
 def test_a_verdict_is_dropped_once_its_id_names_another_type_of_alarm(
