@@ -82,13 +82,8 @@ class BeatSeries:
 
     def agreement(self, later: "BeatSeries") -> float:
         """Return the F1 score between two channels' recent beats, at the best lag."""
-        if not (len(self.recent_s) and len(later.recent_s)):
-            return 0.0
-        apart_s = later.recent_s[:, None] - self.recent_s
-        matches = (
-            (np.abs(apart_s - _LAGS_S[:, None, None]) < _MATCH_TOLERANCE_S).any(axis=2).sum(axis=1)
-        )
-        return float(2 * matches.max() / (len(self.recent_s) + len(later.recent_s)))
+        matches, _ = best_lag(self.recent_s, later.recent_s)
+        return 2 * matches / max(len(self.recent_s) + len(later.recent_s), 1)
 
     @cached_property
     def _bounds_s(self) -> Floats:
@@ -101,6 +96,21 @@ class BeatSeries:
 
     def _run(self, time_s: Floats, first: int, beats: int) -> Stretch:
         return Stretch(time_s[first], time_s[first + beats - 1], self.channel)
+
+
+def coincide(time_s: Floats, beat_s: Floats) -> NDArray[np.bool_]:
+    """Mark the times at which there is a beat."""
+    earliest = beat_s.searchsorted(time_s - _MATCH_TOLERANCE_S, "right")
+    return np.asarray(beat_s.searchsorted(time_s + _MATCH_TOLERANCE_S) > earliest)
+
+
+def best_lag(beat_s: Floats, later_s: Floats) -> tuple[int, float]:
+    """Return how many of the later times follow a beat by one lag, and that lag."""
+    matches = coincide(later_s - _LAGS_S[:, None], beat_s).sum(axis=1)
+    best = np.flatnonzero(matches == matches.max())
+    # Neighbouring lags tie, and the middle one fits best.
+    best = best[best < best[0] + 4]
+    return int(matches.max()), float(_LAGS_S[best].mean())
 
 
 def reaches_alarm(missing: NDArray[np.bool_]) -> NDArray[np.bool_]:

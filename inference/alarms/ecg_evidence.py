@@ -62,13 +62,9 @@ class Dangers:
         self._find = cache(partial(find_ventricular_rhythms, delineation, labels, models))
 
     def ventricular(self, beats: int, rate_bpm: float) -> list[VentricularRhythm]:
+        """Return the VT and VF of the whole history, with times that count from the alarm."""
         found = self._find(beats=beats, rate_bpm=rate_bpm)
-        return [rhythm for rhythm in found if rhythm.end_s > self._start_s]
-
-    def had_ventricular(self, beats: int, rate_bpm: float, within_s: float) -> bool:
-        """Whether there was VT or VF in the last `within_s`, under review or before it."""
-        since_s = self._delineation.duration_s - within_s
-        return any(rhythm.end_s > since_s for rhythm in self._find(beats=beats, rate_bpm=rate_bpm))
+        return [rhythm.later(-self._delineation.duration_s) for rhythm in found]
 
     def longest_pause(self, least_s: float) -> tuple[float, float] | None:
         """Return the start and the length of the longest pause, in seconds."""
@@ -77,7 +73,7 @@ class Dangers:
         return max(recent, key=lambda pause: pause[1], default=None)
 
     def stretch(self, start_s: float, length_s: float) -> Stretch:
-        """Convert one of this class's times, which count from the start of the history."""
+        """Convert the time of a pause or a run, which counts from the start of the history."""
         start_s -= self._delineation.duration_s
         return Stretch(start_s, start_s + length_s)
 
@@ -130,6 +126,11 @@ class EcgEvidence:
         """Whether the ECG is clean and every detected beat is reliable."""
         all_reliable = len(self.reliable.recent_s) == len(self.detected.recent_s) > 0
         return self.is_clean and all_reliable
+
+    @property
+    def shows_rate(self) -> bool:
+        """Whether the ECG is clean, with enough reliable beats to tell the heart rate by."""
+        return self.is_unambiguous or (self.is_clean and len(self.reliable.recent_s) >= 3)
 
     @property
     def oscillation(self) -> float:

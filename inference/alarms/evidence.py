@@ -1,31 +1,19 @@
-"""Cuts out the signal before an alarm, and gathers what its ECG leads and pulse waves show.
+"""Cuts out the signal before an alarm, and gathers what its ECG leads and pulse waves show."""
 
-The thresholds are our own, chosen on the `challenge2015` records.
-"""
-
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from inference.alarms.beat_series import BeatSeries, reaches_alarm
+from inference.alarms.beat_series import BeatSeries
 from inference.alarms.ecg_evidence import EcgEvidence, examine_ecg
+from inference.alarms.pulse_evidence import PulseEvidence, examine_pulses
+from inference.danger.episodes import VentricularRhythm
+from inference.limits import VT_BPM
 from inference.models import ModelSet
-from inference.signal.pulses import find_pulses
 from inference.signal.recording import Channel, Recording, RecordingSource
-from inference.signal.traces import align_leads
 
 HISTORY_S = 60.0
 """How much of the signal before an alarm is read."""
-
-_MIN_PULSE_CORRELATION = 0.88
-_TRUSTED_QUALITY = 0.9
-_PLAUSIBLE_BPM = (30, 200)
-# A smaller pulse pressure comes from a damped or closed line, or from breathing.
-_MIN_PULSE_PRESSURE_MMHG = 8
-_MIN_RELATIVE_RISE = 0.3
-# An idle probe flickers by a step or two of its converter.
-_MIN_ADC_STEPS = 3
 
 # The stretch under review is our own choice. A monitor sounds within 10 s of an event's start, and
 # a long event needs its own length plus the monitor's delay.
@@ -57,51 +45,6 @@ def _pad_or_trim(recording: Recording, duration_s: float, *, at_end: bool) -> Re
 
 
 @dataclass(frozen=True, eq=False)
-class PulseEvidence:
-    """What one pleth or arterial pressure wave shows. `series` holds only its well-shaped pulses.
-
-    `quality` is the mean correlation of the recent pulses with the median pulse. `weakest_rise` is
-    the lowest mean height of two consecutive pulses, relative to the median height.
-    """
-
-    series: BeatSeries
-    quality: float
-    weakest_rise: float
-
-    @property
-    def is_trusted(self) -> bool:
-        """Whether the pulses keep their shape and come at a plausible rate."""
-        slowest, fastest = _PLAUSIBLE_BPM
-        return self.quality >= _TRUSTED_QUALITY and slowest < self.series.rate_bpm < fastest
-
-
-def examine_pulses(waves: tuple[Channel, ...], since_s: float) -> Iterator[PulseEvidence]:
-    """Yield the evidence of each wave that has pulses, and signal at the moment of the alarm."""
-    for wave in waves:
-        aligned = align_leads(Recording((wave,)))
-        pulses = find_pulses(aligned.traces[0])
-        time_s = pulses.time_s - wave.duration_s
-        recent = time_s > since_s
-        if recent.sum() < 3 or not reaches_alarm(aligned.missing)[0]:
-            continue
-        relative_rise = pulses.rise / np.median(pulses.rise)
-        good = (pulses.correlation > _MIN_PULSE_CORRELATION) & (relative_rise > _MIN_RELATIVE_RISE)
-        good &= pulses.rise > _min_rise(wave)
-        yield PulseEvidence(
-            BeatSeries(f"the {wave.name}", time_s[good], since_s, wave.name),
-            quality=float(pulses.correlation[recent].mean()),
-            weakest_rise=float(np.convolve(relative_rise[recent], [0.5, 0.5], "valid").min()),
-        )
-
-
-def _min_rise(wave: Channel) -> float:
-    """Return the smallest upstroke that can be a real pulse in this channel."""
-    changes = np.abs(np.diff(wave.samples))
-    step = float(np.min(changes, where=changes > 0, initial=np.inf))
-    return max(_MIN_ADC_STEPS * step, _MIN_PULSE_PRESSURE_MMHG * wave.calibrated)
-
-
-@dataclass(frozen=True, eq=False)
 class AlarmEvidence:
     """What all the channels show in the last `review_s` before an alarm.
 
@@ -123,12 +66,31 @@ class AlarmEvidence:
 
     @property
     def rate_series(self) -> list[BeatSeries]:
-        """The series to take the heart rate from: the ECG alone, if it is unambiguous."""
-        return [self.ecg.reliable] if self.ecg and self.ecg.is_unambiguous else self.reliable_series
+        """The series to take the heart rate from.
+
+        Tremor can give a well-shaped pulse, so a clean ECG overrules one that does not follow it.
+        """
+        if not (ecg := self.ecg) or not ecg.shows_rate:
+            return self.reliable_series
+        following = (p.series for p in self.pulses if p.is_trusted and p.follows(ecg.reliable))
+        return [ecg.reliable, *following]
+
+    def ventricular(self, beats: int, rate_bpm: float, since_s: float) -> list[VentricularRhythm]:
+        """Return the VT and VF that end after `since_s`, except those shown to be artefact."""
+        if (ecg := self.ecg) is None:
+            return []
+        return [
+            rhythm
+            for rhythm in ecg.dangers.ventricular(beats, rate_bpm)
+            if rhythm.end_s > since_s
+            and not any(
+                pulse.marches_through(rhythm, ecg, min(rate_bpm, VT_BPM)) for pulse in self.pulses
+            )
+        ]
 
 
 def examine(history: Recording, models: ModelSet, event_s: float) -> AlarmEvidence:
     """Measure enough of the history to hold an event that lasts `event_s`."""
     review_s = min(max(_MIN_REVIEW_S, event_s + _ALARM_DELAY_S), history.duration_s)
     ecg = examine_ecg(history.channels, -review_s, models)
-    return AlarmEvidence(review_s, ecg, tuple(examine_pulses(history.pulses, -review_s)))
+    return AlarmEvidence(review_s, ecg, tuple(examine_pulses(history.pulses, -review_s, ecg)))

@@ -19,7 +19,7 @@ from inference.danger.ventricular import Activity
 from inference.limits import VT_BEATS, VT_BPM
 
 # Thresholds on the ventricular network's probabilities.
-_CERTAIN, _SUSTAINED, _LIKELY = 0.9, 0.75, 0.5
+_CERTAIN, _SUSTAINED, _LIKELY, _POSSIBLE = 0.9, 0.75, 0.5, 0.3
 # To refute an alarm, a measurement must clear the alarm's limit by these factors.
 _PAUSE_MARGIN, _SLOW_MARGIN, _FAST_MARGIN = 0.7, 1.1, 0.9
 # A pulse is steady if at most one beat in a row is missing from it.
@@ -52,17 +52,17 @@ def confirmation(kind: AlarmType, evidence: AlarmEvidence, limits: Limits) -> Re
             if ecg.is_unambiguous and (run := dangers.fastest(beats, rate_bpm)):
                 return _clean_run(dangers, run, beats, math.ceil(run.rate_bpm))
         case AlarmType.VT:
-            found = dangers.ventricular(beats, rate_bpm)
+            found = evidence.ventricular(beats, rate_bpm, -evidence.review_s)
             if found := [each for each in found if not each.is_fibrillation]:
                 text = (
                     f"The ECG shows {beats} or more ventricular beats at a rate over {rate_bpm:g}"
                 )
-                return Reason(text, _longest(dangers, found))
+                return Reason(text, _longest(found))
         case AlarmType.VF:
-            found = dangers.ventricular(VT_BEATS, VT_BPM)
+            found = evidence.ventricular(VT_BEATS, VT_BPM, -evidence.review_s)
             if found := [e for e in found if e.is_fibrillation and e.duration_s >= seconds]:
                 text = f"The ECG shows fibrillation or flutter for {seconds:g} s or more"
-                return Reason(text, _longest(dangers, found))
+                return Reason(text, _longest(found))
     return None
 
 
@@ -156,10 +156,14 @@ def _refute_vt(evidence: AlarmEvidence, limits: Limits) -> Reason | None:
     ecg = evidence.ecg
     assert ecg
     beats, rate_bpm = limits.beats or 2, limits.rate_bpm or 1
-    if ecg.dangers.had_ventricular(beats, rate_bpm, _RECENT_RUN_S):
+    if evidence.ventricular(beats, rate_bpm, -max(_RECENT_RUN_S, evidence.review_s)):
         return None
     counted = ecg.best_run_mean(ecg.ventricular, beats, _FAST_MARGIN * rate_bpm)
     if max(counted, ecg.max_sustained(Activity.RUN, SHORTEST_RUN_S)) > _CERTAIN:
+        return None
+    # VT can look like the usual beats in one lead, and the monitor may have seen others.
+    is_one_lead = len(ecg.template_matches) == 1
+    if is_one_lead and ecg.max_sustained(Activity.BEAT, SHORTEST_RUN_S) > _POSSIBLE:
         return None
     lead = min(ecg.template_matches, key=lambda series: series.longest_gap_s)
     if lead.gap_ratio < _MAX_STEADY_GAP_RATIO:
@@ -185,6 +189,6 @@ def _clean_run(dangers: Dangers, run: Run, beats: int, stated_bpm: int) -> Reaso
     return Reason(text, dangers.stretch(run.start_s, 60 * (beats - 1) / run.rate_bpm))
 
 
-def _longest(dangers: Dangers, rhythms: list[VentricularRhythm]) -> Stretch:
+def _longest(rhythms: list[VentricularRhythm]) -> Stretch:
     longest = max(rhythms, key=lambda rhythm: rhythm.duration_s)
-    return dangers.stretch(longest.start_s, longest.duration_s)
+    return Stretch(longest.start_s, longest.end_s)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inference.alarms.beat_series import BeatSeries
-from inference.alarms.evidence import examine_pulses
 from inference.alarms.features import spectral_purity
+from inference.alarms.pulse_evidence import examine_pulses
 from inference.signal.filters import band_limit
 from inference.signal.pulses import find_pulses
 from inference.signal.recording import ARTERIAL
@@ -33,7 +33,7 @@ def test_each_beat_gives_one_pulse_at_any_rate_and_gain(bpm, rate_hz, gain):
 )
 def test_an_idle_line_has_no_pulse_to_trust(idle):
     wave = altered(pulse_wave([1], ARTERIAL), 0, 60, idle)
-    assert not any(pulse.is_trusted for pulse in examine_pulses((wave,), -14))
+    assert not any(pulse.is_trusted for pulse in examine_pulses((wave,), -14, None))
 
 
 def test_a_beat_series_measures_gaps_and_rates_up_to_the_alarm():

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inference.alarms.alarm import ALARMS, MILD_ALARMS, AlarmType, Limits, Stretch
-from inference.alarms.evidence import align_ends, history_until
+from inference.alarms.evidence import align_ends, examine, history_until
 from inference.alarms.triage import triage
-from inference.models import ModelSet
+from inference.models import ModelSet, shipped
 from inference.signal.files import open_recording
 from inference.signal.recording import ARTERIAL, Channel, Recording
 from tests.support import bedside
@@ -224,3 +224,42 @@ def test_every_real_asystole_and_vf_is_kept_and_most_false_ones_go(data):
 def test_a_true_vt_alarm_is_kept_with_a_clock_that_is_slightly_slow(data, name, slow_s):
     source = open_recording(data / f"challenge2015/{name}.hea", with_pulses=True)
     assert verdict(history_until(source, 60 - slow_s), "vt") != "false"
+
+
+def test_a_pulse_that_follows_the_ecg_shows_the_beats_that_the_lead_lost():
+    ecg = lead(np.delete(every(62), [-4, -5, -7, -8]))
+    result = triage(Recording.of([ecg, pulse_wave(every(62))]), "bradycardia")
+    assert result.verdict == "false"
+    assert result.reasons[0].startswith("The pleth shows a rate of 62")
+
+
+@pytest.mark.parametrize("tremor_from_s", [0.4, 45])
+@pytest.mark.parametrize("tremor_bpm", [78, 102])
+def test_a_tremor_in_the_pleth_does_not_refute_a_slow_ecg(tremor_from_s, tremor_bpm):
+    beats_s = np.append(every(70, end_s=44), every(34, 45))
+    wave = pulse_wave(np.append(beats_s[beats_s < tremor_from_s], every(tremor_bpm, tremor_from_s)))
+    evidence = examine(Recording.of([lead(beats_s), wave]), shipped(), 6)
+    assert evidence.pulses[0].is_trusted
+    assert evidence.rate_series == [evidence.ecg.reliable]
+
+
+@pytest.mark.parametrize("name", ["v666s", "v711l"])
+def test_artefact_through_which_beats_and_pulses_carry_on_is_not_called_vt(data, name):
+    history = history_until(open_recording(data / f"challenge2015/{name}.hea", with_pulses=True))
+    assert verdict(history, "vt") != "true"
+    assert verdict(replace(history, pulses=()), "vt") == "true"
+
+
+def test_an_undisturbed_pulse_does_not_make_vt_artefact():
+    history = replace(bedside.ventricular_run(), pulses=(pulse_wave(every(78)),))
+    assert verdict(history, "vt") == "true"
+
+
+@pytest.mark.parametrize(
+    ("name", "lead_index"),
+    [("v523l", 0), ("v597l", 0), ("v616s", 0), ("v629l", 1), ("b187l", 0), ("b832s", 1)],
+)
+def test_a_true_alarm_is_kept_when_only_its_less_telling_lead_is_sent(data, name, lead_index):
+    history = history_until(open_recording(data / f"challenge2015/{name}.hea", with_pulses=True))
+    one_lead = replace(history, channels=(history.channels[lead_index],))
+    assert verdict(one_lead, {"v": "vt", "b": "bradycardia"}[name[0]]) != "false"
