@@ -271,17 +271,17 @@ def assert_same_samples(found, written):
 
 
 WRITERS = (muse_xml, philips_xml, aecg_xml, apple_csv, plain_csv)
+FACTS = {
+    "start": datetime.fromisoformat("2024-03-04T09:30:05+01:00"),
+    "birth_date": date(1960, 11, 2),
+    "sex": "female",
+    "patient_code": "A12",
+    "age_years": 63,
+    "device": DeviceReading(72, 160, 94, 400, 438, -30, ("Sinus rhythm",)),
+}
 # A small file of each format, with every fact.
 EXAMPLES = {
-    writer.__name__: writer(
-        random_leads(["I", "II"], duration_s=0.2),
-        start=datetime.fromisoformat("2024-03-04T09:30:05+01:00"),
-        birth_date=date(1960, 11, 2),
-        sex="female",
-        patient_code="A12",
-        age_years=63,
-        device=DeviceReading(72, 160, 94, 400, 438, -30, ("Sinus rhythm",)),
-    )
+    writer.__name__: writer(random_leads(["I", "II"], duration_s=0.2), **FACTS)
     for writer in WRITERS
 }
 _ODD_VALUES = (

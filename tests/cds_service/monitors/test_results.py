@@ -20,12 +20,12 @@ from cds_service.monitors.results import is_ecg_result
 from tests.support.deployment import eventually
 from tests.support.feeds import add_pager, cart_file, patients_with
 from tests.support.gateway import listening, msa, streamed
+from tests.support.hl7_results import TAKEN, ed, obx, oru
 from tests.support.messages import edf_bytes, finding, recording
 from tests.support.stored import new_site
 
 CLIENT = Path(__file__).parents[2] / "validators/send_hl7.cjs"
 PDF = b"%PDF-1.7\n" + bytes(range(256)) * 9 + b"\n%%EOF\n"
-TAKEN = "20240705093012"
 
 
 @pytest.fixture(scope="module")
@@ -37,23 +37,6 @@ def site(running):
         site.listener = listening(service, "--site", site.name, authority=None)
     yield site
     service.kill(site.listener.process)
-
-
-def ed(content, kind="application^dicom", status="F"):
-    return obx(f"^{kind}^Base64^{base64.b64encode(content).decode()}", status=status)
-
-
-def obx(value, kind="ED", status="F"):
-    return f"OBX|1|{kind}|11524-6^EKG study^LN||{value}||||||{status}"
-
-
-def oru(who, *rows, status="F", taken=TAKEN[:12], order="1", born="19500301"):
-    return "\r".join([
-        f"MSH|^~\\&|CART|WARD|||20250115120000-0500||ORU^R01^ORU_R01|{uuid.uuid4().hex}|P|2.5.1",
-        f"PID|1||9{who}^^^WARD^PI~{who}^^^&1.2.3&ISO^MR||Secret^Ann||{born}|F",
-        f"OBR|1||{who}-{order}^CART|93000^12 lead ECG^C4|||{taken}{'|' * 18}{status}",
-        *rows,
-    ])  # fmt: skip
 
 
 def dicom(who, kind="sinus", **attributes):

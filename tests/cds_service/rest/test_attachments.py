@@ -1,6 +1,5 @@
 """ECG files that are attached to a DocumentReference, a DiagnosticReport or a Media."""
 
-import base64
 import copy
 
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 from cds_service.cli.examples import bundle, condition, hook_call, patient
 from tests.support.binary_files import dicom_bytes
 from tests.support.deployment import eventually
+from tests.support.documents import attachment, document
 from tests.support.hooks import HYPERTENSION, settled, topics
 from tests.support.messages import (
     UPLOAD,
@@ -22,50 +22,15 @@ from tests.support.messages import (
 )
 
 TYPES = ("DocumentReference", "DiagnosticReport", "Media")
-ECG_STUDY = {"coding": [{"system": "http://loinc.org", "code": "11524-6"}]}
 PDF = b"%PDF-1.7\n1 0 obj"
 RECORD_NUMBERS = "urn:oid:1.2.3"
 ASSESS = "/fhir/RiskAssessment/$assess-ecg"
 # The tests' servers are in Adelaide, and so is the cart, whose clock says 09:30:23.
-ON_CART, IN_REPORT = "2024-03-05T09:30:23+10:30", "2024-03-04T23:00:00Z"
+ON_CART = "2024-03-05T09:30:23+10:30"
 
 
 def file_of(kind="af", **attributes):
     return dicom_bytes(recording(kind), **{"AcquisitionDateTime": "20240305093023"} | attributes)
-
-
-def attachment(content):
-    if isinstance(content, str):
-        return {"url": content}
-    return {"contentType": "application/octet-stream", "data": base64.encodebytes(content).decode()}
-
-
-def document(resource_type, who, *contents, **fields):
-    forms = list(map(attachment, contents))
-    particular = {
-        "DocumentReference": {
-            "status": "current",
-            "type": ECG_STUDY,
-            "context": {
-                "period": {"start": IN_REPORT},
-                "encounter": [{"reference": "Encounter/7"}],
-            },
-            "content": [{"attachment": form} for form in forms],
-        },
-        "DiagnosticReport": {
-            "status": "final",
-            "code": ECG_STUDY,
-            "effectiveDateTime": IN_REPORT,
-            "presentedForm": forms,
-        },
-        "Media": {
-            "status": "completed",
-            "createdDateTime": IN_REPORT,
-            "content": forms[-1] if forms else None,
-        },
-    }[resource_type]
-    subject = {"reference": f"Patient/{who}"}
-    return {"resourceType": resource_type, "subject": subject} | particular | fields
 
 
 def send(service, resource):
