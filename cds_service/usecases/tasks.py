@@ -29,6 +29,9 @@ from cds_service.webhooks.sender import OutboxSender
 WAKE = "ecg_cds.wake"
 ECG_NICENESS = 5  # On a busy core, an ECG gets a third of the time that an alarm or a hook gets.
 PUBLISH_TIMEOUT_S = 1.0
+# A broker whose host has restarted never closes its old connections. A worker checks this often
+# that its own still answers, and connects again after about two checks.
+BROKER_CHECK_S = 5
 
 _TAKE_NO_MORE_JOBS = signal.SIGUSR2
 _stopping = threading.Event()
@@ -80,6 +83,17 @@ def _run_worker(settings: Settings, queue: Queue, processes: int) -> int:
     app = _celery(settings, queue)
     # A spawned process, as on macOS, gets only this configuration and the modules that it names.
     app.conf.update(imports=[__name__], ecg_cds_settings=settings, ecg_cds_queue=queue)
+    app.conf.update(
+        broker_heartbeat=BROKER_CHECK_S,  # RabbitMQ
+        broker_transport_options={
+            "health_check_interval": BROKER_CHECK_S,  # Redis
+            "socket_connect_timeout": BROKER_CHECK_S,
+            "socket_timeout": BROKER_CHECK_S,
+            # Acknowledge in memory. An acknowledgement that failed to reach Redis would stop the
+            # worker from taking any other message, whereas a lost wake-up does no harm.
+            "ack_emulation": False,
+        },
+    )
     worker = app.Worker(
         concurrency=processes,
         hostname=f"{queue}@{socket.gethostname()}",

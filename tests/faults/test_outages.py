@@ -227,3 +227,19 @@ def test_a_database_that_answers_slowly_is_given_up_too(tmp_path, postgres, monk
             store_slowly()
         with database.writing() as db:
             assert not sa.inspect(db).has_table("late")
+
+
+def test_postgresql_gives_up_a_host_that_has_vanished(deploy):
+    """Otherwise it keeps the host's locks for hours. The `hosts` benchmark cuts real links."""
+    with open_database(deploy("redis")) as database, database.reading() as db:
+        idle_s, interval_s, probes, unacknowledged_ms = (
+            int(db.exec_driver_sql(f"SHOW tcp_{name}").scalar_one())
+            for name in (
+                "keepalives_idle",
+                "keepalives_interval",
+                "keepalives_count",
+                "user_timeout",
+            )
+        )
+    assert 0 < idle_s + probes * interval_s <= 30
+    assert 0 < unacknowledged_ms <= 30_000
