@@ -19,6 +19,7 @@ from benchmarks import (
     hooks,
     importing,
     load,
+    memory,
     monitors,
     network,
     outages,
@@ -50,6 +51,7 @@ SUITES = {
     "worklist": worklist.run,
     "audit": audit.run,
     "load": load.run,
+    "memory": memory.run,
     "outages": outages.run,
     "faults": faults.run,
 }

@@ -1,6 +1,6 @@
 """PostgreSQL, Redis and workers under load, with a simulated 30 s ECG and a simulated alarm.
 
-`LOAD_BACKLOG` sets how many ECGs wait, and `LOAD_REQUESTS` over how many requests memory is read.
+`LOAD_BACKLOG` sets how many ECGs wait.
 """
 
 import json
@@ -25,7 +25,6 @@ from tests.support.messages import MARCH, TRIAGE, ecg, finding
 from tests.support.sending import WHO, Line, Template
 
 BACKLOG = int(os.environ.get("LOAD_BACKLOG", "5000"))
-REQUESTS = int(os.environ.get("LOAD_REQUESTS", "10000"))
 SENDERS = 4
 PROBES = 300
 PAUSE_S = 0.01
@@ -35,12 +34,12 @@ Rows = Iterator[list[str]]
 
 def run(_data: Path) -> Rows:
     yield ["Measure", "Result"]
-    for part in _throughput, _behind_a_backlog, _memory:
-        with _stack() as load:
+    for part in _throughput, _behind_a_backlog:
+        with stack() as load:
             yield from part(load)
 
 
-class _Load:
+class Load:
     def __init__(self, service: Deployment, db: psycopg.Connection) -> None:
         self.service, self._db = service, db
         self.strip = Template("/fhir/Observation", ecg("af", WHO))
@@ -82,16 +81,16 @@ class _Load:
 
 
 @contextmanager
-def _stack() -> Iterator[_Load]:
+def stack() -> Iterator[Load]:
     with (
         tempfile.TemporaryDirectory() as folder,
         deployed(Path(folder), "redis") as service,
         psycopg.connect(service.database_url, autocommit=True) as db,
     ):
-        yield _Load(service, db)
+        yield Load(service, db)
 
 
-def _throughput(load: _Load) -> Rows:
+def _throughput(load: Load) -> Rows:
     count = BACKLOG // 5 // SENDERS * SENDERS
 
     def per_second(how_many: int, *steps: Callable[[], None]) -> str:
@@ -108,7 +107,7 @@ def _throughput(load: _Load) -> Rows:
     for processes in 1, 2, 4:
         worker = load.work(processes)
         load.wait_until_idle()
-        parts = {"serve": _process_tree(load.web.pid), "workers": _process_tree(worker.pid)}
+        parts = {"serve": process_tree(load.web.pid), "workers": process_tree(worker.pid)}
         before = {name: _cpu_s(family) for name, family in parts.items()}
         rate = per_second(count, send, load.wait_until_idle)
         yield [f"ECGs stored and assessed a second, ECG processes: {processes}", rate]
@@ -117,7 +116,7 @@ def _throughput(load: _Load) -> Rows:
         load.service.kill(worker)
 
 
-def _behind_a_backlog(load: _Load) -> Rows:
+def _behind_a_backlog(load: Load) -> Rows:
     """Time alarms and hooks while at least `BACKLOG` ECGs wait, refilling the queue as needed."""
     known = [uuid.uuid4().hex for _ in range(PROBES)]
     with closing(Line(load.service)) as line:
@@ -157,19 +156,7 @@ def _has_a_reading(body: bytes) -> bool:
     return any(card["indicator"] == "warning" for card in json.loads(body)["cards"])
 
 
-def _memory(load: _Load) -> Rows:
-    parts = {"serve": load.web.pid, "worker": load.work(2).pid}
-    for fifth in range(1, 6):
-        load.send(REQUESTS // 5, load.strip, load.hook, load.strip, load.hook, load.alarm)
-        load.wait_until_idle()
-        largest = (
-            f"{name} {max(each.memory_info().rss for each in _process_tree(pid)) / 1e6:.0f}"
-            for name, pid in parts.items()
-        )
-        yield [f"Largest process in MB, {REQUESTS * fifth // 5} requests", ", ".join(largest)]
-
-
-def _process_tree(pid: int) -> list[psutil.Process]:
+def process_tree(pid: int) -> list[psutil.Process]:
     return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
 
 
