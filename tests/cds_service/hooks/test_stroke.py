@@ -63,17 +63,18 @@ def test_only_an_order_that_could_be_taken_for_stroke_prevention_gets_a_card(emb
 
 
 @pytest.mark.parametrize(
-    ("codes", "born", "shown"),
+    ("codes", "age", "shown"),
     [
-        ([FLUTTER], "1940", SPEAKS),
-        ([AF, MITRAL_STENOSIS], "1990", SPEAKS),
-        ([HYPERTENSION], "1940", []),
-        ([AF], "1990", []),
-        ([AF, HYPERTENSION], "1990", []),
-        ([AF, MITRAL_STENOSIS], "2024", []),
+        ([FLUTTER], 85, SPEAKS),
+        ([AF, MITRAL_STENOSIS], 35, SPEAKS),
+        ([HYPERTENSION], 85, []),
+        ([AF], 35, []),
+        ([AF, HYPERTENSION], 35, []),
+        ([AF, MITRAL_STENOSIS], 2, []),
     ],
 )
-def test_who_gets_a_card(embedded, who, codes, born, shown):
+def test_who_gets_a_card(embedded, who, codes, age, shown):
+    born = str(now().year - age)
     assert topics(stroke_cards(embedded, stroke_call(who, codes, born))) == shown
 
 
@@ -211,17 +212,18 @@ def test_a_dismissal_holds_on_every_hook_until_the_grounds_change(embedded, who)
 
 
 @pytest.mark.parametrize(
-    ("name", "untreated"), [("synthea-af-1.json", SPEAKS), ("synthea-af-2.json", [])]
+    ("name", "age", "untreated"), [("synthea-af-1.json", 83, SPEAKS), ("synthea-af-2.json", 56, [])]
 )
-def test_synthea_charts(embedded, samples, name, untreated):
-    """Both take warfarin for AF: a man born in 1942, and a woman born in 1969 with no point."""
+def test_synthea_charts(embedded, samples, name, age, untreated):
+    """Both take warfarin for AF: a man, and a woman with no point. They keep their ages of 2025."""
     entries = json.loads((samples / name).read_bytes())["entry"]
 
     def only(kind):
         chosen = [each for each in entries if each["resource"]["resourceType"] == kind]
         return {"resourceType": "Bundle", "entry": chosen}
 
-    who = only("Patient")["entry"][0]["resource"]["id"]
+    person = only("Patient")["entry"][0]["resource"]
+    who, person["birthDate"] = person["id"], str(now().year - age)
     chart = {"patient": only("Patient"), "conditions": only("Condition")}
     call = hook_call(who, **chart, medications=only("MedicationRequest"))
     assert stroke_cards(embedded, call) == []
