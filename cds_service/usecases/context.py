@@ -13,11 +13,9 @@ from cds_service.store import blobs, deadlines, retention
 from cds_service.store.database import Database, StorageFailure
 from cds_service.usecases import registry
 from cds_service.usecases.registry import ModelRegistry
+from cds_service.usecases.triage_process import TriageProcess, warm_up_triage
 from cds_service.usecases.waveforms import remove_abandoned
-from inference.alarms.alarm import AlarmType
-from inference.alarms.triage import triage
 from inference.analysis import analyze
-from inference.signal.simulate import simulate
 from inference.twelve_lead.leads import simulated_leads
 
 
@@ -28,15 +26,14 @@ class AppContext:
         self.settings = settings
         self.database = Database(settings)
         self.registry = ModelRegistry()
+        self.triage_process = TriageProcess()
         # The job of each ECG that a hook has prefetched, by patient, models and message hash.
         self.jobs_by_message: dict[tuple[tuple[Patient, ...], str, bytes], str] = {}
 
     def warm_up(self) -> None:
         """Load the models now, so that the first patient does not wait for them."""
-        strip = simulate("sinus")
         analyze(simulated_leads())
-        for kind in AlarmType:
-            triage(strip, kind)
+        warm_up_triage()
 
 
 def prepare(settings: Settings) -> None:

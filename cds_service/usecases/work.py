@@ -24,7 +24,7 @@ from cds_service.usecases.over_reads import keep_after_amendment, keep_after_rea
 from cds_service.usecases.reanalysis import compare_with_earlier, job_id_of
 from cds_service.usecases.registry import ActiveModels
 from cds_service.usecases.waveforms import in_observation, opened
-from inference.alarms.alarm import Triage
+from inference.alarms.alarm import Limits, Triage
 from inference.alarms.evidence import HISTORY_S, align_ends
 from inference.alarms.triage import triage
 from inference.analysis import analyze_for_chart
@@ -126,6 +126,7 @@ def run_claimed(app: AppContext, claimed: Sequence[Job]) -> None:
                 job.active.models,
                 job.recording,
                 keep_leases,
+                app.triage_process.triage,
             )
             findings.append((job, finding))
         except Exception as error:
@@ -154,6 +155,7 @@ def analyze_stored(
     models: ModelSet,
     recording: Recording | None = None,
     heartbeat: Callable[..., None] = lambda *_: None,
+    judge: Callable[[Recording, str, Limits, ModelSet], Triage] = triage,
 ) -> Interpretation | Triage:
     """Analyse a stored ECG or alarm, and store nothing. Jobs and audit replay both call this.
 
@@ -170,7 +172,7 @@ def analyze_stored(
         history = (
             align_ends(recording, HISTORY_S) if recording else in_observation(database, stored)
         )
-        return triage(history, alarm.name, alarm.limits, models)
+        return judge(history, alarm.name, alarm.limits, models)
     recording = recording or in_observation(database, stored)
     return analyze_for_chart(recording, models, heartbeat)
 
