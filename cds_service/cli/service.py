@@ -25,9 +25,12 @@ def serve(host: str, port: int, processes: int) -> None:
     """Run the HTTP service."""
     from cds_service.server import Server
     from cds_service.usecases.over_reads import apply_earlier_reviews
+    from cds_service.usecases.unit_alarms import index_earlier_verdicts
 
     settings = prepared()
     apply_earlier_reviews(settings)
+    with open_database() as database:
+        index_earlier_verdicts(database)
     Server(settings, host, port, processes).run()
 
 

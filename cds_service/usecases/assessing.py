@@ -12,6 +12,7 @@ from cds_service.fhir.risk_assessment import write_alarm_assessment, write_risk_
 from cds_service.store import assessments, reports
 from cds_service.store.facets import Facets
 from cds_service.usecases import suppression
+from cds_service.usecases.unit_alarms import index_verdict
 from cds_service.webhooks.notifications import announce_verdict
 from cds_service.webhooks.reports import queue_report
 from inference.alarms.alarm import Triage
@@ -131,7 +132,8 @@ def assess_alarm(
         write_alarm_assessment(assessment, patient, issued_at),
         Facets.of_alarm(assessment),
     )
-    assessments.add(db, agent, stored_assessment, analysis.id, evidence, issued_at)
+    if assessments.add(db, agent, stored_assessment, analysis.id, evidence, issued_at):
+        index_verdict(db, assessment, patient, issued_at)
     # If a concurrent request stored this assessment first, return its copy.
     stored_assessment = assessments.find_stored(db, assessment_id) or stored_assessment
     announce_verdict(db, assessment, stored_assessment)
