@@ -40,6 +40,10 @@ def quantity(value: float, unit: str) -> Json:
     return {"value": round(value, 2), "unit": unit, "system": UCUM, "code": unit}
 
 
+def seconds_between(start_s: float, end_s: float) -> Json:
+    return {"low": quantity(start_s, "s"), "high": quantity(end_s, "s")}
+
+
 def statements(finding: Interpretation) -> Iterator[Json]:
     """Yield the severity, each statement with the gravest first, and who has corrected them."""
     yield extension("severity", valueCode=finding.severity.value)
@@ -125,8 +129,7 @@ def _spans(name: str, spans: tuple[Span, ...]) -> Iterator[Json]:
         yield extension(f"{name}-count", valueInteger=len(spans))
     longest = sorted(spans, key=lambda span: span.duration_s, reverse=True)[:MAX_LISTED_SPANS]
     for span in sorted(longest, key=lambda span: span.start_s):
-        ends = {"low": quantity(span.start_s, "s"), "high": quantity(span.end_s, "s")}
-        yield extension(name, valueRange=ends)
+        yield extension(name, valueRange=seconds_between(span.start_s, span.end_s))
 
 
 def _beats(ectopy: Ectopy) -> Iterator[Json]:

@@ -29,11 +29,12 @@ from cds_service.fhir.extensions import (
     group,
     measurements,
     reasoning,
+    seconds_between,
     statements,
 )
 from cds_service.fhir.resources import NAMESPACE, TERMINOLOGY, WITHDRAWN, concept, instant, to_json
 from cds_service.fhir.subjects import reference_to
-from inference.alarms.alarm import Triage
+from inference.alarms.alarm import Stretch, Triage
 from inference.device import disagreements
 from knowledge.context import PatientContext
 
@@ -82,6 +83,7 @@ def write_alarm_assessment(
         extension("suppress", valueBoolean=until is not None),
         *([extension("suppress-until", valueInstant=until)] if until else []),
         *(extension("reason", valueString=reason) for reason in triage.reasons),
+        *(_stretch(text, stretch) for text, stretch in triage.located_reasons if stretch),
         *([extension("unit", valueString=alarm.unit)] if alarm.unit else []),
         *([_monitor_extension(alarm.origin)] if alarm.origin else []),
     ]
@@ -89,6 +91,15 @@ def write_alarm_assessment(
         outcome = {"text": "The alarm is true"}
         resource["prediction"] = [_prediction(outcome, triage.true_probability, triage.reasons[0])]
     return to_json(RiskAssessment, resource)
+
+
+def _stretch(reason: str, stretch: Stretch) -> Json:
+    return group(
+        "stretch",
+        ("reason", {"valueString": reason}),
+        ("channel", {"valueString": stretch.channel}),
+        ("time", {"valueRange": seconds_between(stretch.start_s, stretch.end_s)}),
+    )
 
 
 def _monitor_extension(origin: MonitorOrigin) -> Json:

@@ -23,6 +23,7 @@ from tests.support.messages import (
     edf_bytes,
     extensions,
     finding,
+    groups,
     issue,
     probability,
     reasons,
@@ -56,6 +57,10 @@ def test_a_false_alarm_is_stored_with_its_waveforms_once_and_raises_no_card(serv
     assert probability(assessment) < 30
     assert "The pleth shows a rate of 78" in reasons(assessment)
     assert triage(service, message) == assessment
+    (stretch,) = groups(assessment, "stretch")
+    assert reasons(assessment).startswith(stretch["reason"])
+    assert stretch["channel"] == "PLETH"
+    assert [stretch["time"][end]["value"] for end in ("low", "high")] == [-14, 0]
     assert service.search(who) == [assessment]
     stored = service.get(f"/fhir/{assessment['basis'][0]['reference']}").json()
     assert stored["component"] == message["component"]
