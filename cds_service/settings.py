@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     # An EHR expects its answer within 500 ms. The rest is for assessing and storing the cards.
     hook_wait_s: float = Field(default=0.4, gt=0, le=30)
     alarm_deadline_s: float = Field(default=2.0, gt=0)
+    alarm_sample_share: float = Field(default=0.1, ge=0, le=1)  # of `false` verdicts, for review
     client_timeout_s: float = Field(default=20.0, gt=0, le=3600)
     max_backlog: int = Field(default=50_000, gt=0)
     link_lifetime_s: int = Field(default=900, gt=0, le=24 * 3600)

@@ -50,7 +50,7 @@ ASSESSMENT_COLUMNS = [
     "finding",
     "probability",
     "risk",
-    "suppressed",
+    "could_be_suppressed",
     "withdrawn",
     "models",
     "twelve_lead",

@@ -41,12 +41,16 @@ class DayCounts:
 
 @dataclass(frozen=True, slots=True)
 class AlarmCounts:
-    """The alarms of one type, by verdict. `suppressed` counts those that could be silenced."""
+    """The alarms of one type, by verdict.
+
+    Of those that `could_be_suppressed`, a receiver has confirmed that it `suppressed` some.
+    """
 
     alarm: str
     true: int
     false: int
     uncertain: int
+    could_be_suppressed: int
     suppressed: int
 
 
@@ -204,17 +208,22 @@ def accuracy(cases: Iterable[ReviewedCase], negatives: Mapping[str, int]) -> lis
 
 
 def _rate(cases: Sequence[ReviewedCase]) -> Rate | None:
-    """Return the share of right results, with its 95% Clopper-Pearson interval.
+    """Return the share of right results."""
+    return rate_of([(is_positive(c.finding) == is_positive(c.truth), c.person) for c in cases])
+
+
+def rate_of(cases: Sequence[tuple[bool, str]]) -> Rate | None:
+    """Return the share of hits, with its 95% Clopper-Pearson interval. A case names its person.
 
     One patient's alarms are correlated, so the interval uses Kish's effective sample size. With n
     cases from each patient that is (Σn)² / Σn², or the number of cases if no patient has two.
     """
-    from scipy.special import betaincinv  # Imported here, so that serving starts without SciPy.
-
     if not cases:
         return None
-    hits = sum(is_positive(case.finding) == is_positive(case.truth) for case in cases)
-    sizes = Counter(case.person for case in cases).values()
+    from scipy.special import betaincinv  # Imported here, so that serving starts without SciPy.
+
+    hits = sum(is_hit for is_hit, _ in cases)
+    sizes = Counter(person for _, person in cases).values()
     value, effective_size = hits / len(cases), len(cases) ** 2 / sum(size**2 for size in sizes)
     right, wrong = value * effective_size, (1 - value) * effective_size
     low = float(betaincinv(right, wrong + 1, 0.025)) if right else 0.0
@@ -239,10 +248,16 @@ def _negatives(results: Iterable[ResultCount]) -> Counter[str]:
 
 def _alarms(results: Sequence[ResultCount]) -> Iterator[AlarmCounts]:
     verdicts = _totals_by(results, lambda row: (row.alarm, row.finding))
-    silenced = _totals_by(results, lambda row: (row.alarm, row.suppressed))
+    allowed = _totals_by(results, lambda row: (row.alarm, row.could_be_suppressed))
+    confirmed = _totals_by(results, lambda row: (row.alarm, row.is_confirmed))
     for alarm in sorted({row.alarm or "" for row in results}):
         counts = {verdict.value: verdicts[alarm, verdict] for verdict in Verdict}
-        yield AlarmCounts(alarm, **counts, suppressed=silenced[alarm, True])
+        yield AlarmCounts(
+            alarm,
+            **counts,
+            could_be_suppressed=allowed[alarm, True],
+            suppressed=confirmed[alarm, True],
+        )
 
 
 def _cards(outcomes: Sequence[OutcomeCount]) -> Iterator[CardCounts]:

@@ -19,6 +19,7 @@ from cds_service.cli import (
     site_files,
     topics,
     training,
+    units,
 )
 from cds_service.domain.errors import SetupError
 from knowledge import KnowledgeError
@@ -45,7 +46,7 @@ class _Commands(click.Group):
         importing.import_files,
         administration.keys,
         administration.ehrs,
-        administration.units,
+        units.units,
         administration.webhooks,
         destinations.destinations,
         demo.demo,

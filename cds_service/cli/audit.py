@@ -208,7 +208,7 @@ def _print_report(report: "Report") -> None:
     tables = {
         "ECGs": (["All", *report.rhythms, "Unreadable rate", "Withdrawn", "Unfinished"], [volumes]),
         "Alarms": (
-            ["Type", "True", "False", "Uncertain", "Suppressed"],
+            ["Type", "True", "False", "Uncertain", "Could be suppressed", "Confirmed suppressed"],
             list(map(astuple, report.alarms)),
         ),
         "Cards": (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from cds_service.domain import now
-from cds_service.domain.errors import UnusableError
+from cds_service.domain.errors import RequestError, UnusableError
 
 _DATE = re.compile(r"\d{4}(-\d\d){0,2}", re.ASCII)
 _ZONE = re.compile(r"(Z|[+-]((0\d|1[0-3])(:?[0-5]\d)?|14(:?00)?))\Z")
@@ -74,6 +74,16 @@ def in_zone(time: datetime, zone: tzinfo | None) -> datetime:
     if time.tzinfo:
         return time
     return time.replace(tzinfo=zone) if zone else time.astimezone()
+
+
+def read_day(text: str | None, name: str) -> date | None:
+    """Read the day that a user gave as the filter `name`, if they gave one."""
+    if not text:
+        return None
+    with suppress(ValueError):
+        if EARLIEST_ECG_YEAR <= (day := date.fromisoformat(text)).year < 3000:
+            return day
+    raise RequestError("must be a day such as 2026-03-01", name)
 
 
 def local_time(when: datetime | str, zone: tzinfo | None, *, seconds: bool = False) -> str:

@@ -8,9 +8,9 @@ import msgspec
 from flask import Blueprint, Response, request
 from msgspec import Raw
 
-from cds_service.audit import exports, period_report, reviews
+from cds_service.audit import exports, period_report, reviews, unit_report
 from cds_service.audit.exports import card_json
-from cds_service.domain.errors import UnavailableError, UnusableError
+from cds_service.domain.errors import RequestError, UnavailableError, UnusableError
 from cds_service.domain.scopes import Scope
 from cds_service.fhir import wire
 from cds_service.fhir.resources import MEDIA_TYPE
@@ -93,6 +93,26 @@ def report(ctx: RequestContext) -> Response:
     query = search_query(parameters.REPORT, paged=False)
     return _json_response(
         period_report.report(ctx, parameters.period(query), parameters.models(query))
+    )
+
+
+@blueprint.get("/unit-report")
+@documented(
+    Operation(
+        "Report on a unit's alarms, and how many suppression would have held back.",
+        {200: "UnitReport"},
+        search=parameters.UNIT_REPORT,
+    )
+)
+@requires(Scope.AUDIT)
+def report_on_unit(ctx: RequestContext) -> Response:
+    query, app = search_query(parameters.UNIT_REPORT, paged=False), ctx.app
+    if not (unit := query.one("unit")):
+        raise RequestError("must name a hospital unit", "unit")
+    zone = app.settings.time_zone_of(ctx.site)
+    days = unit_report.Days.read(query.one("from"), query.one("to"), zone)
+    return _json_response(
+        unit_report.report_on(app.database, app.settings, ctx.site, ctx.agent, unit, days)
     )
 
 

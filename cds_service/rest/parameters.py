@@ -116,6 +116,12 @@ REPORT: Parameters = {
     "model-version": RISK_ASSESSMENT["model-version"],
 }
 
+UNIT_REPORT: Parameters = {
+    "unit": ("string", "The hospital unit. It is required."),
+    "from": ("date", "The first day, in the site's time zone. By default there are 30 days."),
+    "to": ("date", "The last day, which is included. By default it is today."),
+}
+
 EXPORT_PARAMETERS = {"assessments": RISK_ASSESSMENT, "events": AUDIT_EVENT, "cards": CARD}
 
 _NUMBER = re.compile(r"[1-9][0-9]{0,17}")

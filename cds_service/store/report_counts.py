@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cds_service.domain.jobs import JobState
-from cds_service.store import assessment_search
+from cds_service.store import assessment_search, verdicts
 from cds_service.store import assessments as assessment_store
 from cds_service.store import cards as card_store
 from cds_service.store.ecgs import withdrawal_reason
@@ -29,7 +29,8 @@ class ResultCount:
     day: date
     alarm: str | None
     finding: str
-    suppressed: bool
+    could_be_suppressed: bool
+    is_confirmed: bool
     withdrawn: bool
     count: int
 
@@ -95,6 +96,7 @@ def results(
     rows = sa.select(
         _day(db, assessments.c.occurred_at),
         *assessments.c["alarm", "finding", "suppressed"],
+        assessments.c.id.in_(verdicts.confirmed_ids(site)),
         assessments.c.analysis_id.in_(withdrawn.where(withdrawal_reason(ever.c[0]).is_not(None))),
     )
     return [ResultCount(*row) for row in _tally(db, rows.where(assessments.c.number.in_(last)))]

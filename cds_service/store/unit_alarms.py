@@ -30,6 +30,8 @@ from cds_service.store.tables import (
 )
 from cds_service.store.worklist import COUNTED_UP_TO, OPEN_FOR
 
+_MESSAGES_AT_ONCE = 5000
+
 _ROW = unit_alarms.c
 _IS_WITHDRAWN = ecg_store.withdrawal_reason(_ROW.ecg_id).is_not(None)
 
@@ -113,6 +115,7 @@ class Message(NamedTuple):
     as one of the sample.
     """
 
+    ecg_id: str
     assessment_id: str
     bed: str | None
     patient_id: str
@@ -139,13 +142,18 @@ def messages(
         "truth": truth.order_by(reviews.c.number.desc()).limit(1).scalar_subquery(),
         "is_withdrawn": _IS_WITHDRAWN,
     }
-    rows = (
-        sa.select(*(derived[name] if name in derived else _ROW[name] for name in Message._fields))
-        .where(_ROW.site == site, _ROW.unit == unit, within(_ROW.sounded_at, [period]))
-        .order_by(_ROW.sounded_at, _ROW.is_follow_up)
-    )
-    with db.execute(rows.execution_options(yield_per=BATCH)) as found:
-        yield from map(Message._make, found)
+    order = _ROW["sounded_at", "is_follow_up", "ecg_id"]
+    columns = (derived[name] if name in derived else _ROW[name] for name in Message._fields)
+    of_unit = sa.select(*columns).where(_ROW.site == site, _ROW.unit == unit)
+    of_unit = of_unit.order_by(*order).limit(_MESSAGES_AT_ONCE)
+    following = of_unit.where(within(_ROW.sounded_at, [period]))
+    while batch := list(map(Message._make, db.execute(following))):
+        yield from batch
+        last = batch[-1]
+        following = of_unit.where(
+            within(_ROW.sounded_at, [Interval(last.sounded_at, period.end)]),
+            sa.tuple_(*order) > (last.sounded_at, last.is_follow_up, last.ecg_id),
+        )
 
 
 def add_bed_day(db: sa.Connection, site: str, unit: str, day: date, bed: str) -> None:

@@ -34,6 +34,7 @@ from cds_service.store import (
     patients,
     reports,
     reviews,
+    verdicts,
     worklist,
 )
 from cds_service.store.assessment_search import AssessmentCriteria
@@ -77,7 +78,8 @@ class AssessmentView:
 
     An ECG has an `assessment`, and an alarm has `reasons` instead. `withdrawal` says why it was
     withdrawn, if it was. `issued_advice` is a superseded assessment's advice, as it was issued.
-    `report` is the ECG's current one, which may rest on a later assessment.
+    `report` is the ECG's current one, which may rest on a later assessment. An alarm
+    `is_suppressed` only if a receiver has confirmed that.
     """
 
     issued: StoredAssessment
@@ -90,6 +92,7 @@ class AssessmentView:
     review: reviews.Review | None
     report: Report | None
     delivery_faults: Sequence[worklist.DeliveryFault]
+    is_suppressed: bool
 
     @property
     def later_over_read(self) -> OverRead | None:
@@ -112,6 +115,7 @@ def view_assessment(ctx: RequestContext, assessment_id: str) -> AssessmentView:
         assessment = analyses.load_assessments(db, [assessment_id]).get(assessment_id)
         review, report = reviews.latest(db, inputs.ecg_id), reports.find(db, inputs.ecg_id)
         faults = worklist.delivery_faults(db, inputs.ecg_id)
+        is_suppressed = _is_suppressed(db, stored_assessment)
     records.audit_access(
         ctx, audit.Action.VIEW, f"RiskAssessment/{assessment_id}", stored_assessment.patient
     )
@@ -133,7 +137,12 @@ def view_assessment(ctx: RequestContext, assessment_id: str) -> AssessmentView:
         review,
         report,
         faults,
+        is_suppressed,
     )
+
+
+def _is_suppressed(db: sa.Connection, issued: StoredAssessment) -> bool:
+    return issued.facets.suppressed and verdicts.is_confirmed(db, issued)
 
 
 def _reasons(stored: ecgs.StoredEcg, inputs: assessments.AssessmentInputs) -> Sequence[Reason]:
@@ -281,15 +290,18 @@ class Board:
     """A site's beds and latest alarms.
 
     The alarms in `waiting` have no verdict yet. Those in `assessed` have one, and `observations`
-    holds the stored Observation of each. `listener_silent_since` is None while the listener runs,
-    and at a site that never had one.
+    and `reasons` have an entry for each of them. A receiver has confirmed that it suppressed those
+    in `suppressed_ids`. `listener_silent_since` is None while the listener runs, and at a site that
+    never had one.
     """
 
     tiles: list[Tile]
     waiting: list[MonitorAlarm]
     assessed: list[StoredAssessment]
     listener_silent_since: datetime | None
+    suppressed_ids: set[str]
     observations: list[ecgs.StoredEcg] = field(default_factory=list)
+    reasons: list[Sequence[Reason]] = field(default_factory=list)
 
     @property
     def patients(self) -> list[Patient]:
@@ -302,7 +314,10 @@ class Board:
         tiles = [asdict(t.bed) | {"heard_at": t.silent_since} for t in self.tiles]
         alarms = [(a.received, a.issued and a.issued.id) for t in self.tiles for a in t.alarms]
         assessed = [(issued.id, issued.withdrawn) for issued in self.assessed]
-        return derive_id(tiles, alarms, self.waiting, assessed, self.listener_silent_since)
+        suppressed = sorted(self.suppressed_ids)
+        return derive_id(
+            tiles, alarms, self.waiting, assessed, suppressed, self.listener_silent_since
+        )
 
 
 def view_board(ctx: RequestContext, seen_version: str | None) -> Board | None:
@@ -314,13 +329,8 @@ def view_board(ctx: RequestContext, seen_version: str | None) -> Board | None:
     records.audit_access(ctx, audit.Action.VIEW, "Board", None, board.patients)
     with ctx.app.database.reading() as db:
         stored = [records.ecg_at(db, ctx.site, issued.facets.ecg_id) for issued in board.assessed]
-    return replace(board, observations=stored)
-
-
-def first_reason(ctx: RequestContext, issued: StoredAssessment, stored: ecgs.StoredEcg) -> Reason:
-    """Return the main reason for the verdict on an alarm that the board shows."""
-    with ctx.app.database.reading() as db:
-        return _reasons(stored, assessments.inputs_of(db, issued.id))[0]
+        inputs = [assessments.inputs_of(db, issued.id) for issued in board.assessed]
+    return replace(board, observations=stored, reasons=list(map(_reasons, stored, inputs)))
 
 
 def _read_board(db: sa.Connection, site: str) -> Board:
@@ -331,15 +341,15 @@ def _read_board(db: sa.Connection, site: str) -> Board:
     latest = _latest_alarms(db, site, since)
     listed, recent = latest[:_ALARMS_LISTED], [a for a in latest if a.received_at > since]
     ecg_ids = {alarm.ecg_id for alarm in (*recent, *listed) if alarm.ecg_id}
-    verdicts: dict[str | None, assessments.AssessmentVersion] = {
-        ecg_id: assessments.current_version(versions)
-        for ecg_id, versions in assessments.versions_of(db, ecg_ids).items()
+    versions: dict[str | None, assessments.AssessmentVersion] = {
+        ecg_id: assessments.current_version(of_ecg)
+        for ecg_id, of_ecg in assessments.versions_of(db, ecg_ids).items()
     }
     on_tiles = [
-        _alarms_for_tile([alarm for alarm in recent if _is_of_bed(alarm, bed)], verdicts)
+        _alarms_for_tile([alarm for alarm in recent if _is_of_bed(alarm, bed)], versions)
         for bed in site_beds
     ]
-    ids = {verdicts[a.ecg_id].id for alarms in on_tiles for a in alarms if a.ecg_id in verdicts}
+    ids = {versions[a.ecg_id].id for alarms in on_tiles for a in alarms if a.ecg_id in versions}
     found = search(AssessmentCriteria(ids=ids), len(ids)) if ids else []
     by_ecg: dict[str | None, StoredAssessment] = {
         assessment.facets.ecg_id: assessment for assessment in found
@@ -352,13 +362,15 @@ def _read_board(db: sa.Connection, site: str) -> Board:
         )
         for bed, alarms in zip(site_beds, on_tiles, strict=True)
     ]
-    waiting = [alarm for alarm in listed if alarm.ecg_id not in verdicts]
+    waiting = [alarm for alarm in listed if alarm.ecg_id not in versions]
     assessed = search(
         AssessmentCriteria(methods={"alarm-triage"}, current_only=True), _ALARMS_LISTED
     )
     # A listener of 0.2.0 recorded only its beds.
     heard = [monitors.listener_heard_at(db, site), *(bed.heard_at for bed in site_beds)]
-    return Board(tiles, waiting, assessed, _if_silent(max(filter(None, heard), default=None)))
+    silent_since = _if_silent(max(filter(None, heard), default=None))
+    suppressed_ids = {each.id for each in (*found, *assessed) if _is_suppressed(db, each)}
+    return Board(tiles, waiting, assessed, silent_since, suppressed_ids)
 
 
 def _if_silent(heard_at: datetime | None) -> datetime | None:
@@ -378,7 +390,7 @@ def _latest_alarms(db: sa.Connection, site: str, since: datetime) -> list[Monito
 
 def _alarms_for_tile(
     newest_first: Sequence[MonitorAlarm],
-    verdicts: Mapping[str | None, assessments.AssessmentVersion],
+    versions: Mapping[str | None, assessments.AssessmentVersion],
 ) -> list[MonitorAlarm]:
     """Return a bed's last alarm, and the last true and the last uncertain one of each type.
 
@@ -386,7 +398,7 @@ def _alarms_for_tile(
     """
     shown: dict[tuple[str, str], MonitorAlarm] = {}
     for received in newest_first:
-        version = verdicts.get(received.ecg_id)
+        version = versions.get(received.ecg_id)
         verdict = version.finding if version else Verdict.UNCERTAIN
         if not (version and version.is_withdrawn) and (verdict != Verdict.FALSE or not shown):
             shown.setdefault((received.alarm.name, verdict), received)

@@ -1,5 +1,6 @@
 """Three pages of the console: the live board, the report on a period, and the model cards."""
 
+from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from cds_service.drawing import charts, paper
 from cds_service.http.auth import requires
 from cds_service.http.middleware import slot
 from cds_service.store import audit
-from cds_service.store.assessments import StoredAssessment
 from cds_service.store.ecgs import StoredEcg
 from cds_service.usecases import pages, records
 from cds_service.usecases.callers import RequestContext
@@ -46,22 +46,22 @@ def show_board(ctx: RequestContext) -> Response:
     if board is None:
         return Response(status=204)
     look_up(board.patients)
-    traced = list(zip(board.assessed, board.observations, strict=True))[:ALARMS_WITH_TRACE]
+    traced = list(zip(board.observations, board.reasons, strict=True))[:ALARMS_WITH_TRACE]
     with drawing_slot():
-        traces = [_trace(ctx, issued, stored) for issued, stored in traced]
+        traces = [_trace(ctx, stored, reasons) for stored, reasons in traced]
     alarms = [stored.ecg.alarm for stored in board.observations]
     return page("board.html", board=board, alarms=alarms, traces=traces, now=now())
 
 
-def _trace(
-    ctx: RequestContext, issued: StoredAssessment, stored: StoredEcg
-) -> tuple[Reason, Markup] | None:
-    """Return an alarm's main reason and the ten seconds before it, if it has waveforms."""
+def _trace(ctx: RequestContext, stored: StoredEcg, reasons: Sequence[Reason]) -> Markup | None:
+    """Draw the last sheet before an alarm, with any earlier ones that its main reason needs."""
     history = None if stored.purged else in_observation(ctx.app.database, stored)
     if history is None or not (history.channels or history.pulses):
         return None
-    reason = pages.first_reason(ctx, issued, stored)
-    return reason, paper.until_alarm(history, [reason.stretch] if reason.stretch else [], 1)[0]
+    marked = [reason.stretch for reason in reasons if reason.stretch]
+    # Of a long stretch, its last seconds are enough.
+    from_s = max(marked[0].start_s, marked[0].end_s - paper.SHEET_S / 2) if marked else 0.0
+    return Markup().join(paper.until_alarm(history, marked, 1 + int(-from_s // paper.SHEET_S)))
 
 
 DEFAULT_PERIOD_DAYS = 30

@@ -1,5 +1,6 @@
 """The evidence page of an ECG or alarm, and the form for a clinician's review of it."""
 
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -11,11 +12,13 @@ from cds_service.domain.changes import Changes
 from cds_service.domain.scopes import Scope
 from cds_service.drawing import charts, paper
 from cds_service.http.auth import requires
+from cds_service.store.ecgs import StoredEcg
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.pages import AssessmentView, view_assessment, view_previous
 from cds_service.usecases.waveforms import in_observation
 from cds_service.web import comparing, holter, tracing, words
 from cds_service.web.rendering import drawing_slot, href, page, see_other
+from inference.alarms.alarm import Reason
 from inference.device import disagreements
 from inference.signal.recording import RecordingError
 
@@ -34,27 +37,35 @@ def show(ctx: RequestContext, assessment_id: UUID) -> Response:
     with drawing_slot():
         if view.assessment:
             return page("ecg.html", **common, **_ecg_context(ctx, view))
-        return page("alarm.html", **common, **_alarm_context(ctx, view))
+        return page("alarm.html", **common, **alarm_traces(ctx, view.stored, view.reasons))
 
 
 @blueprint.post("/evidence/<uuid:assessment_id>/review")
 @requires(Scope.REVIEW)
 def review(ctx: RequestContext, assessment_id: UUID) -> Response:
-    comment = " ".join(request.form.get("comment", "").split()) or None
-    asked = reviews.ReviewRequest(request.form.get("truth", ""), comment=comment)
-    _, report = reviews.record(ctx, str(assessment_id), asked)
+    _, report = reviews.record(ctx, str(assessment_id), review_in_form())
     flash(str(assessment_id), "reviewed")  # The browser then drops its draft.
     current = report.assessment.id if report else assessment_id
     return see_other(href("evidence.show", assessment_id=current, _anchor="review"))
 
 
-def _alarm_context(ctx: RequestContext, view: AssessmentView) -> dict[str, Any]:
-    if view.stored.purged:
+def review_in_form() -> reviews.ReviewRequest:
+    comment = " ".join(request.form.get("comment", "").split()) or None
+    return reviews.ReviewRequest(request.form.get("truth", ""), comment=comment)
+
+
+def alarm_traces(
+    ctx: RequestContext, stored: StoredEcg, reasons: Sequence[Reason] = ()
+) -> dict[str, Any]:
+    """Draw an alarm's waveforms, if it has any, and mark the stretches of these reasons."""
+    if stored.purged:
         return {}
-    history = in_observation(ctx.app.database, view.stored)
+    history = in_observation(ctx.app.database, stored)
     names = [channel.name for channel in (*history.channels, *history.pulses)]
-    marked = [reason.stretch for reason in view.reasons if reason.stretch]
-    return {"channels": names, "sheets": paper.until_alarm(history, marked)} if names else {}
+    marked = [reason.stretch for reason in reasons if reason.stretch]
+    if not names:
+        return {}
+    return {"channels": names, "sheets": paper.until_alarm(history, marked), "marked": marked}
 
 
 def _ecg_context(ctx: RequestContext, view: AssessmentView) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from flask import Response, current_app, g, render_template, request, url_for
 
-from cds_service.domain.dates import in_zone
+from cds_service.domain.dates import in_zone, read_day
 from cds_service.domain.demographics import Demographics
 from cds_service.domain.errors import RequestError
 from cds_service.domain.patients import Patient
@@ -160,13 +160,7 @@ def percentage_filter(name: str) -> float | None:
 
 
 def day_filter(name: str) -> date | None:
-    try:
-        value = date.fromisoformat(sent) if (sent := text_filter(name)) else None
-    except ValueError:
-        value = date.min
-    if value and not 1900 <= value.year < 3000:
-        raise RequestError("must be a day such as 2026-03-01", name)
-    return value
+    return read_day(text_filter(name), name)
 
 
 def whole_days(first: date | None, last: date | None) -> Interval[datetime]:

@@ -14,6 +14,7 @@ from cds_service.web import (
     evidence,
     report_pdf,
     search,
+    units,
     upload,
     words,
     worklist,
@@ -30,7 +31,7 @@ blueprint = Blueprint(
     static_folder="static",
     static_url_path=STATIC_PATH.rstrip("/"),
 )
-for module in access, card_evidence, evidence, report_pdf, search, upload, worklist:
+for module in access, card_evidence, evidence, report_pdf, search, units, upload, worklist:
     blueprint.register_blueprint(module.blueprint)
 blueprint.register_blueprint(dashboards.board_blueprint)
 blueprint.register_blueprint(dashboards.report_blueprint)

@@ -13,7 +13,7 @@ from flask import Blueprint, Response, flash, g, get_flashed_messages, request
 from markupsafe import Markup
 
 from cds_service import narrative
-from cds_service.audit import reviews
+from cds_service.audit import alarm_sample, reviews
 from cds_service.domain.assessments import grave_disagreements
 from cds_service.domain.errors import ConflictError, RequestError, UnusableError
 from cds_service.domain.reports import Report
@@ -25,7 +25,7 @@ from cds_service.store.worklist import COUNTED_UP_TO, Criteria, Reader
 from cds_service.usecases import corrections, over_reads, worklist
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.reports import read_report
-from cds_service.web import navigation, tracing, words
+from cds_service.web import navigation, tracing, units, words
 from cds_service.web.rendering import (
     choice_filter,
     day_filter,
@@ -72,7 +72,8 @@ def show(ctx: RequestContext) -> Response:
         return page("worklist.html", 400, fault=refused_filter(error), sources=SOURCES)
     found = worklist.view_worklist(ctx, _reader_if_any(), criteria)
     look_up(found.patients)
-    return page("worklist.html", found=found, sources=SOURCES, **_common(ctx))
+    samples = alarm_sample.waiting(ctx, units.requested_days())
+    return page("worklist.html", found=found, samples=samples, sources=SOURCES, **_common(ctx))
 
 
 @blueprint.post("")

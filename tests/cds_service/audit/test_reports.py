@@ -75,7 +75,8 @@ def test_the_report_counts_each_standing_ecg_once(site):
     assert report["rhythms"] == {"normal": 0, "af": 1, "other": 0, "unreadable": 1}
     assert (report["unreadable_rate"], report["withdrawn"], report["unfinished"]) == (0.5, 1, 0)
     asystole, _ = report["alarms"]
-    assert asystole == {"alarm": "asystole", "true": 1, "false": 2, "uncertain": 0, "suppressed": 0}
+    verdicts = {"true": 1, "false": 2, "uncertain": 0, "could_be_suppressed": 0, "suppressed": 0}
+    assert asystole == {"alarm": "asystole", **verdicts}
     (cards,) = report["cards"]
     assert (cards["shown"], cards["overridden"], cards["reasons"]) == (1, 1, {"reviewed": 1})
     assert [(day["ecgs"], day["alarms"], day["cards"]) for day in report["days"]] == [

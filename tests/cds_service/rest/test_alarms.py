@@ -59,7 +59,7 @@ def test_a_false_alarm_is_stored_with_its_waveforms_once_and_raises_no_card(serv
     assert triage(service, message) == assessment
     (stretch,) = groups(assessment, "stretch")
     assert reasons(assessment).startswith(stretch["reason"])
-    assert stretch["channel"] == "PLETH"
+    assert stretch["channel"] == "pleth"
     assert [stretch["time"][end]["value"] for end in ("low", "high")] == [-14, 0]
     assert service.search(who) == [assessment]
     stored = service.get(f"/fhir/{assessment['basis'][0]['reference']}").json()
