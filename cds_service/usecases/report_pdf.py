@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cds_service.domain.reports import Report
 from cds_service.store import demographics, ecgs
-from cds_service.usecases import waveforms
 from cds_service.usecases.context import AppContext
+from cds_service.usecases.waveforms import SectionReader
 from inference.interpretation import Span
 from inference.signal.recording import Recording, RecordingError
 
@@ -24,13 +24,16 @@ def pdf_of(app: AppContext, report: Report) -> bytes:
     with app.database.reading() as db:
         who = demographics.of(db, settings, report.patient)
         stored = ecgs.find(db, report.id)
+    assert stored
+    reader = SectionReader(app.database, settings, stored)
 
     def read(spans: Sequence[Span]) -> Sequence[Recording]:
-        if not stored or stored.purged:
+        if stored.purged:
             raise NoWaveformError("The waveform has been purged. The reading is kept.")
         try:
-            return waveforms.read_sections(app.database, settings, stored, spans)
+            return reader(spans)
         except RecordingError:
             raise NoWaveformError("The recording's file is damaged, and cannot be drawn.") from None
 
-    return compose(report, who, settings.time_zone_of(site), settings.paper_size, read)
+    with reader:
+        return compose(report, who, settings.time_zone_of(site), settings.paper_size, read)

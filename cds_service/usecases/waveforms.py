@@ -11,7 +11,8 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -85,23 +86,54 @@ def in_observation(database: Database, stored: ecgs.StoredEcg) -> Recording:
     return waveforms.read_recording(observation, "")[0]
 
 
-def read_section(
-    database: Database, settings: Settings, stored: ecgs.StoredEcg, span: Span
-) -> Recording:
-    """Read a section of a recording that is stored as files, fetching only the parts it needs."""
-    return read_sections(database, settings, stored, [span])[0]
+class SectionReader(ExitStack):
+    """Reads sections of a stored ECG within a `with` block, and fetches nothing twice.
 
+    Files are restored as sparse ones: they have their full size, but only the parts that hold the
+    sections are filled in.
+    """
 
-def read_sections(
-    database: Database, settings: Settings, stored: ecgs.StoredEcg, spans: Sequence[Span]
-) -> list[Recording]:
-    """Read some sections of any ECG. Of its files, only the parts that hold them are fetched."""
-    if not stored.files:
-        whole = in_observation(database, stored)
-        return [whole.section(span.start_s, span.end_s) for span in spans]
-    with _sparse_copy(database, settings, stored.files, spans) as folder:
-        source = open_folder(folder)
+    def __init__(self, database: Database, settings: Settings, stored: ecgs.StoredEcg) -> None:
+        super().__init__()
+        self._database, self._settings, self.stored = database, settings, stored
+        self._missing: dict[str, set[int]] = {}
+        self._layouts: dict[str, Layout] = {}
+        self._source: RecordingSource | None = None
+
+    def __call__(self, spans: Sequence[Span]) -> list[Recording]:
+        if self.stored.files:
+            source = self._files_with(spans)
+        else:
+            source = self._source = self._source or in_observation(self._database, self.stored)
         return [source.section(span.start_s, span.end_s) for span in spans]
+
+    @cached_property
+    def _folder(self) -> Path:
+        """Begin with each file's first and last part, which give its header and its length."""
+        folder = self.enter_context(scratch_folder(self._settings))
+        with self._database.reading() as db:
+            for name, sha256 in self.stored.files.items():
+                last = blobs.last_part(db, sha256)
+                (folder / name).touch()
+                _fetch_parts(db, sha256, folder / name, {0, last})
+                self._missing[name] = set(range(1, last))
+        if any(self._missing.values()):
+            self._layouts = _seekable_layouts(folder)
+        return folder
+
+    def _files_with(self, spans: Sequence[Span]) -> RecordingSource:
+        folder = self._folder
+        for name, missing in self._missing.items():
+            needed = set(missing)
+            if layout := self._layouts.get(name):
+                needed &= {part for span in spans for part in _parts_around(layout, span)}
+            if needed:
+                with self._database.reading() as db:
+                    _fetch_parts(db, self.stored.files[name], folder / name, needed)
+                missing -= needed
+                self._source = None  # It may hold a copy of what was empty.
+        self._source = self._source or open_folder(folder)
+        return self._source
 
 
 @contextmanager
@@ -145,29 +177,6 @@ def _remove(folder: Path, release: Release) -> None:
 
 def _lock_file(folder: Path) -> Path:
     return folder.with_suffix(".lock")
-
-
-@contextmanager
-def _sparse_copy(
-    database: Database, settings: Settings, files: Mapping[str, str], spans: Sequence[Span]
-) -> Iterator[Path]:
-    """Yield a folder of sparse files: they have their full size, but are empty outside the spans.
-
-    The first and last parts come first, since the readers need each file's header and length.
-    """
-    with scratch_folder(settings) as folder:
-        with database.reading() as db:
-            last_parts = {name: blobs.last_part(db, sha256) for name, sha256 in files.items()}
-            for name, sha256 in files.items():
-                (folder / name).touch()
-                _fetch_parts(db, sha256, folder / name, {0, last_parts[name]})
-            layouts = _seekable_layouts(folder) if max(last_parts.values()) > 1 else {}
-            for name, sha256 in files.items():
-                needed = set(range(1, last_parts[name]))
-                if layout := layouts.get(name):
-                    needed &= {part for span in spans for part in _parts_around(layout, span)}
-                _fetch_parts(db, sha256, folder / name, needed)
-        yield folder
 
 
 def _fetch_parts(db: sa.Connection, sha256: str, path: Path, parts: set[int]) -> None:

@@ -120,6 +120,16 @@ def open_case(ctx: RequestContext, reader: Reader | None, ecg_id: str, criteria:
     return case
 
 
+def open_unanalysed(ctx: RequestContext, ecg_id: str) -> StoredEcg | None:
+    """Return an ECG whose analysis has failed or waits, or None if it has a report by now."""
+    with ctx.app.database.reading() as db:
+        stored = ecg_at(db, ctx.site, ecg_id)
+        if stored.ecg.alarm or reports.find(db, ecg_id):
+            return None
+    audit_access(ctx, audit.Action.VIEW, f"Observation/{ecg_id}", stored.patient)
+    return stored
+
+
 def _previous(
     db: sa.Connection, ctx: RequestContext, report: Report
 ) -> tuple[str | None, Comparison | None]:

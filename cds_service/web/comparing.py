@@ -46,7 +46,8 @@ def paired_traces(
     read_from_s = reading.finding.twelve_lead.start_s if reading.finding.twelve_lead else None
     span = tracing.span_from(reading.finding, read_from_s or navigation.opening_s(reading.finding))
     try:
-        before = tracing.open_window(ctx, previous.stored, reading.models, reading.finding, span)
+        with tracing.reader_of(ctx, previous.stored) as read:
+            before = tracing.open_window(ctx, read, reading.models, reading.finding, span)
     except RecordingError:
         return None
     both = (before, reading.finding), (window, finding)

@@ -15,7 +15,7 @@ from cds_service.http.auth import requires
 from cds_service.store.ecgs import StoredEcg
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.pages import AssessmentView, view_assessment, view_previous
-from cds_service.usecases.waveforms import in_observation
+from cds_service.usecases.waveforms import SectionReader, in_observation
 from cds_service.web import comparing, holter, tracing, words
 from cds_service.web.rendering import drawing_slot, href, page, see_other
 from inference.alarms.alarm import Reason
@@ -36,7 +36,8 @@ def show(ctx: RequestContext, assessment_id: UUID) -> Response:
         common["successor"] = href("evidence.show", assessment_id=successor, token=token, via=via)
     with drawing_slot():
         if view.assessment:
-            return page("ecg.html", **common, **_ecg_context(ctx, view))
+            with tracing.reader_of(ctx, view.stored) as read:
+                return page("ecg.html", **common, **_ecg_context(ctx, view, read))
         return page("alarm.html", **common, **alarm_traces(ctx, view.stored, view.reasons))
 
 
@@ -68,7 +69,7 @@ def alarm_traces(
     return {"channels": names, "sheets": paper.until_alarm(history, marked), "marked": marked}
 
 
-def _ecg_context(ctx: RequestContext, view: AssessmentView) -> dict[str, Any]:
+def _ecg_context(ctx: RequestContext, view: AssessmentView, read: SectionReader) -> dict[str, Any]:
     assert view.assessment
     finding, lead = view.assessment.finding, request.args.get("lead")
     previous = view_previous(ctx, view)
@@ -79,7 +80,7 @@ def _ecg_context(ctx: RequestContext, view: AssessmentView) -> dict[str, Any]:
     drawn, paired, damage = None, None, None
     if not view.stored.purged:
         try:
-            opened = tracing.open_window(ctx, view.stored, view.inputs.models, finding, span)
+            opened = tracing.open_window(ctx, read, view.inputs.models, finding, span)
             drawn = tracing.trace(opened, finding, lead)
             paired = previous and comparing.paired_traces(ctx, previous, finding, opened)
         except RecordingError:
@@ -100,6 +101,7 @@ def _ecg_context(ctx: RequestContext, view: AssessmentView) -> dict[str, Any]:
         "paired": paired,
         "disagreements": disagreements(finding),
         "place": place,
+        "holter_report": place.report(read),
         "link": place.link,
         # Modules whose functions the template calls.
         "charts": charts,

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 from flask import g, request
@@ -15,7 +15,7 @@ from cds_service.drawing.report_traces import Sample, sample_sheets
 from cds_service.drawing.shapes import Drawing
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.pages import AssessmentView
-from cds_service.usecases.waveforms import read_sections
+from cds_service.usecases.waveforms import SectionReader
 from cds_service.web import navigation, tracing
 from cds_service.web.rendering import href
 from inference.holter import KINDS
@@ -45,7 +45,6 @@ class Place:
     `fault` says why a typed time was not used.
     """
 
-    ctx: RequestContext
     view: AssessmentView
     finding: Interpretation
     clock: Clock
@@ -69,7 +68,7 @@ class Place:
                 at_s = navigation.read_time(typed, typed_on, at_s)
             except navigation.TimeError as error:
                 fault = str(error)
-        return cls(ctx, view, finding, clock, tracing.span_from(finding, at_s), fault)
+        return cls(view, finding, clock, tracing.span_from(finding, at_s), fault)
 
     @property
     def is_long(self) -> bool:
@@ -135,16 +134,14 @@ class Place:
         shown = None if self.view.stored.purged else self.span
         return charts.timeline(navigation.events_of(self.finding), axis, shown, self.link_to)
 
-    @property
-    def report(self) -> HolterReport | None:
-        finding, clock, app = self.finding, self.clock, self.ctx.app
+    def report(self, read: SectionReader) -> HolterReport | None:
+        finding, clock = self.finding, self.clock
         if not (holter := finding.holter):
             return None
         strips = []
         if not self.view.stored.purged:
             # The trace above says so if the file is damaged where the reader looks.
             with suppress(RecordingError):
-                read = partial(read_sections, app.database, app.settings, self.view.stored)
                 strips = sample_sheets(finding, clock, read)
         headings, rows = hourly_table(holter, clock.start, clock.minute)
         return HolterReport(

@@ -9,9 +9,9 @@ from cds_service.drawing import charts, fitted, paper
 from cds_service.drawing.holter import Clock
 from cds_service.drawing.paper import BEAT_MARKS, SHEET_S, Marks, TimeLabel
 from cds_service.store import ecgs
-from cds_service.usecases import pages, waveforms
+from cds_service.usecases import pages
 from cds_service.usecases.callers import RequestContext
-from cds_service.usecases.waveforms import in_observation
+from cds_service.usecases.waveforms import SectionReader
 from inference.interpretation import Interpretation, Rhythm, Span
 from inference.intraventricular import reconcile
 from inference.models import ModelError
@@ -62,19 +62,20 @@ def span_from(finding: Interpretation, at_s: float) -> Span:
     return Span(start_s, min(start_s + WINDOW_S, finding.duration_s))
 
 
+def reader_of(ctx: RequestContext, stored: ecgs.StoredEcg) -> SectionReader:
+    return SectionReader(ctx.app.database, ctx.app.settings, stored)
+
+
 def open_window(
-    ctx: RequestContext, stored: ecgs.StoredEcg, models: str, finding: Interpretation, span: Span
+    ctx: RequestContext, read: SectionReader, models: str, finding: Interpretation, span: Span
 ) -> Window:
     """Read a span and find its beats again. `models` is the digest of the finding's models."""
     # The context is aligned with the windows of the analysis, so that each gets the same class.
     first_s = max(span.start_s - span.start_s % WINDOW_S - CONTEXT_S, 0)
     last_s = span.end_s + -span.end_s % WINDOW_S + CONTEXT_S
     context = Span(first_s, min(last_s, finding.duration_s))
-    if stored.files:
-        recording = waveforms.read_section(ctx.app.database, ctx.app.settings, stored, context)
-    else:
-        recording = in_observation(ctx.app.database, stored).section(first_s, last_s)
-    clock = clock_of(ctx, stored, finding) if is_long(finding) else None
+    (recording,) = read([context])
+    clock = clock_of(ctx, read.stored, finding) if is_long(finding) else None
     window = Window(span, context, recording, Marks(), clock)
 
     if finding.rhythm is Rhythm.UNREADABLE:

@@ -5,6 +5,7 @@ The browser keeps what was typed until that message says that it is stored: see 
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 from uuid import UUID
@@ -38,14 +39,16 @@ from cds_service.web.rendering import (
     refused_filter,
     see_other,
 )
-from inference.interpretation import Interpretation
+from inference.interpretation import Interpretation, Span
 from inference.over_read import CHOICES, MEASUREMENTS
+from inference.rhythm.windows import WINDOW_S
 from inference.signal.recording import Recording, RecordingError
 from inference.statements import Severity, Statement
 from inference.twelve_lead.leads import TWELVE_LEADS
 
 FILTERS = ("severity", "statement", "from", "to", "source")
 SOURCES = {"archive": "The archive"}
+_LATEST_S = 10**8  # past the end of any recording
 
 # What readers type for a statement, besides its name, its initials and its codes.
 ABBREVIATIONS = {
@@ -105,6 +108,33 @@ def read(ctx: RequestContext, ecg_id: UUID) -> Response:
         max_comment=reviews.MAX_COMMENT,
         paper=paper,
         **_common(ctx),
+    )
+
+
+@blueprint.get("/<uuid:ecg_id>/trace")
+@requires(Scope.READ)
+def trace(ctx: RequestContext, ecg_id: UUID) -> Response:
+    """Show the bare trace of an ECG that has no report, from the second `at`. No model runs."""
+    if not (stored := worklist.open_unanalysed(ctx, str(ecg_id))):
+        return see_other(_link("read", ecg_id=ecg_id))
+    start_s = min(max(request.args.get("at", 0, type=int), 0), _LATEST_S)
+    drawn, has_more = None, False
+    with drawing_slot(), tracing.reader_of(ctx, stored) as reader, suppress(RecordingError):
+        if not stored.purged:
+            # One more second shows whether the recording goes on.
+            (longer,) = reader([Span(start_s, start_s + WINDOW_S + 1)])
+            shown, has_more = longer.section(0, WINDOW_S), longer.duration_s > WINDOW_S + 0.05
+            if not shown.duration_s:
+                raise RequestError("is after the end of the recording", "at")
+            drawn = _sheets(shown, start_s, start_s, paper.seconds_label, paper.Marks())
+    return page(
+        "unanalysed.html",
+        stored=stored,
+        drawn=drawn,
+        earlier_s=max(start_s - WINDOW_S, 0) if start_s else None,
+        later_s=start_s + WINDOW_S if has_more else None,
+        link=_link,
+        paper=paper,
     )
 
 
@@ -294,19 +324,33 @@ def _draw(ctx: RequestContext, report: Report, stored: StoredEcg) -> Drawn | Non
     finding = report.finding
     span = tracing.span_from(finding, navigation.opening_s(finding))
     try:
-        window = tracing.open_window(ctx, stored, report.assessment.analysis.models, finding, span)
+        with tracing.reader_of(ctx, stored) as reader:
+            window = tracing.open_window(
+                ctx, reader, report.assessment.analysis.models, finding, span
+            )
     except RecordingError:
         return None
     shown, from_s = window.part(span.start_s, span.end_s), tracing.sheet_start_s(window, finding)
-    twelve = paper.twelve_leads(
-        window.part(from_s, from_s + paper.SHEET_S), from_s, window.label, window.marks
-    )
+    return _sheets(shown, span.start_s, from_s, window.label, window.marks)
+
+
+def _sheets(
+    shown: Recording,
+    start_s: float,
+    twelve_from_s: float,
+    label: paper.TimeLabel,
+    marks: paper.Marks,
+) -> Drawn:
+    """Draw a section that begins at `start_s`, with one sheet of twelve leads if it has them."""
+    offset_s = twelve_from_s - start_s
+    ten_seconds = shown.section(offset_s, offset_s + paper.SHEET_S)
+    twelve = paper.twelve_leads(ten_seconds, twelve_from_s, label, marks)
     # Beside the twelve leads, strips show any other lead, and lead II of a longer recording.
     names = {channel.name for channel in shown.channels}
     if twelve:
-        is_longer = span.duration_s > paper.SHEET_S + 0.05
+        is_longer = shown.duration_s > paper.SHEET_S + 0.05
         names = names - set(TWELVE_LEADS) | ({"II"} if is_longer else set())
     rest = tuple(channel for channel in shown.channels if channel.name in names)
-    strips = paper.strips(Recording(rest), span.start_s, window.label, window.marks) if rest else []
+    strips = paper.strips(Recording(rest), start_s, label, marks) if rest else []
     in_millivolts = all(channel.calibrated for channel in shown.channels)
     return Drawn([*filter(None, [twelve]), *strips], in_millivolts)

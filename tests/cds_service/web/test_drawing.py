@@ -23,7 +23,7 @@ from cds_service.usecases import waveforms
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.waveforms import open_folder
-from cds_service.web.tracing import open_window
+from cds_service.web.tracing import open_window, reader_of
 from inference.holter import Event
 from inference.interpretation import Beat, Interpretation, Rhythm, Span
 from inference.models import ModelSet, shipped
@@ -109,9 +109,8 @@ def test_a_section_is_the_files_own_and_fetches_few_parts(service, tmp_path, mon
     for start_s in 0, 333, 612, 970:
         queries.clear()
         sa.event.listen(service.database.engine, "before_cursor_execute", count_query)
-        read = waveforms.read_section(
-            service.database, service.settings, stored, Span(start_s, start_s + 30)
-        )
+        with waveforms.SectionReader(service.database, service.settings, stored) as reader:
+            (read,) = reader([Span(start_s, start_s + 30)])
         sa.event.remove(service.database.engine, "before_cursor_execute", count_query)
         parts_fetched = sum("blobs.data" in query for query in queries)
         whole = open_folder(tmp_path).section(start_s, start_s + 30)
@@ -119,6 +118,17 @@ def test_a_section_is_the_files_own_and_fetches_few_parts(service, tmp_path, mon
             np.testing.assert_array_equal(ours.samples, theirs.samples)
         # Format 8 holds differences, so each sample needs all those before it.
         assert 0 < parts_fetched <= 6 or kind == "8"
+
+    # One reader fetches what a later section needs, and nothing a second time.
+    sa.event.listen(service.database.engine, "before_cursor_execute", count_query)
+    with waveforms.SectionReader(service.database, service.settings, stored) as reader:
+        for start_s in 333, 612, 333:
+            queries.clear()
+            (read,) = reader([Span(start_s, start_s + 30)])
+            whole = open_folder(tmp_path).section(start_s, start_s + 30)
+            np.testing.assert_array_equal(read.channels[0].samples, whole.channels[0].samples)
+    sa.event.remove(service.database.engine, "before_cursor_execute", count_query)
+    assert queries == []
 
 
 @pytest.mark.parametrize("can_run", [True, False])
@@ -132,7 +142,8 @@ def test_beats_come_from_the_models_that_made_the_assessment(service, can_run):
     other_models = replace(service.registry.packaged, models=ModelSet({}))
     call = RequestContext(service, None, "default", "test", other_models)
 
-    window = open_window(call, stored, digest, Interpretation(Rhythm.NORMAL, 30), Span(0, 30))
+    with reader_of(call, stored) as read:
+        window = open_window(call, read, digest, Interpretation(Rhythm.NORMAL, 30), Span(0, 30))
     assert window.recording.duration_s == pytest.approx(30)
     assert len(window.marks.beats) == (35 if can_run else 0)
     assert can_run or "cannot run the models" in window.unmarked

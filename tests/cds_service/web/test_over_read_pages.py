@@ -16,7 +16,7 @@ from cds_service.http.auth import scope_of
 from cds_service.settings import Settings
 from cds_service.store import jobs, patients, tables, webhooks
 from inference.signal.simulate import simulate
-from tests.support.messages import APRIL, MARCH, ecg
+from tests.support.messages import APRIL, MARCH, ecg, edf_bytes
 from tests.support.reading import LIST, MARKUP, Reader, send, stored_report
 from tests.support.stored import new_site, open_database
 
@@ -127,6 +127,29 @@ def test_the_worklist_tells_of_ecgs_whose_analysis_has_failed_or_waits(site, ser
     finally:  # Other tests share this service, and count its unfinished jobs.
         for table in "jobs", "ecgs":
             service.sql(f"DELETE FROM {table} WHERE id IN (:failed, :pending)", **ids)
+
+
+@pytest.mark.parametrize("form", ["message", "file"])
+def test_an_ecg_that_has_no_analysis_can_be_opened_to_its_end(deploy, form):
+    service = deploy("redis")
+    service.serve(processes=1)  # No worker runs.
+    site, signal = new_site(service), simulate("sinus", duration_s=45)
+    if form == "file":
+        sent = site.post("/fhir/Observation/$upload?patient=a", data=edf_bytes(signal))
+    else:
+        sent = site.post("/fhir/Observation", observation(signal, "a", MARCH))
+    assert sent.ok, sent.text
+    service.sql("UPDATE jobs SET state = 'failed'")
+
+    reader = Reader(site, "doctor")
+    (path,) = re.findall(f'href="({LIST}/[^"]+/trace)"', reader.open(LIST).text)
+    first, last = reader.open(path), reader.open(f"{path}?at=30")
+    assert "has not been analysed" in text_of(first)
+    assert [page.text.count('class="paper') for page in (first, last)] == [3, 2]
+    assert ("at=30" in first.text, "at=60" in last.text) == (True, False)
+    assert reader.open(f"{path}?at=99999999999").status_code == 400
+    assert Reader(new_site(service), "stranger").open(path).status_code == 404
+    assert service.sql("SELECT 1 FROM audit_events WHERE action = 'view' AND entity LIKE 'Obs%'")
 
 
 def test_the_console_tells_of_a_signed_report_that_has_not_reached_the_ehr(site, service):
