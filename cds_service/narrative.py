@@ -28,24 +28,6 @@ from knowledge.stroke import Item, StrokeRisk
 
 DISCLAIMER = "This reading is automated and unconfirmed."
 
-# Once a clinician has confirmed a finding, its action need not ask for that. Each key is how some
-# actions in the catalogue begin, and its value takes the place of those words.
-OPENINGS_ONCE_CONFIRMED = {
-    "Review the trace now, and the patient too": "See the patient now",
-    "Have the trace reviewed now. If it is pre-excited, intravenous": (
-        "See the patient now. Intravenous"
-    ),
-    "This is not a normal result. Have the trace read, or repeat": (
-        "This is not a normal result. Repeat"
-    ),
-    "Confirm the rhythm on the trace, then assess": "Assess",
-    "Confirm the QT by hand. ": "",
-    "Confirm the delta wave on the trace, and ask": "Ask",
-    "Review the trace, ask about": "Ask about",
-    "Review the trace, and consider": "Consider",
-    "Review the trace now, beside": "Compare it now with",
-    "Review the trace, beside": "Compare it with",
-}
 _AF_IN_THE_CHART = {
     Situation.NEW: "The chart does not have AF.",
     Situation.RECURRENT: "The chart has AF as resolved, so this would be a recurrence.",
@@ -155,20 +137,14 @@ def action_on(statement: Statement, finding: Interpretation) -> str | None:
     """Return the catalogue's action, unless it asks for twelve leads that this ECG has."""
     if statement.variant == "fewer-leads" and has_all_leads(finding):
         return "Repeat the ECG." if finding.signature else "Review the trace, and repeat the ECG."
-    return _once_confirmed(statement.entry.action) if finding.signature else statement.entry.action
+    entry = statement.entry
+    return (entry.confirmed_action if finding.signature else entry.action) or None
 
 
 def action_on_af(finding: Interpretation) -> str:
     """Return what to do about AF that is not an active diagnosis."""
-    action = CATALOGUE[AF].action
-    return (_once_confirmed(action) if finding.over_read else action) or ""
-
-
-def _once_confirmed(action: str | None) -> str | None:
-    for opening, instead in OPENINGS_ONCE_CONFIRMED.items():
-        if action and action.startswith(opening):
-            return instead + action.removeprefix(opening)
-    return None if action == "Review the trace." else action
+    entry = CATALOGUE[AF]
+    return (entry.confirmed_action if finding.over_read else entry.action) or ""
 
 
 def confirmation_status(finding: Interpretation) -> str:

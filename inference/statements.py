@@ -54,6 +54,7 @@ class CatalogueEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     from_scp: tuple[str, ...] = ()
     threshold: float = 0.5
     action: str | None = None
+    confirmed_action: str | None = None
     overrides: tuple[str, ...] = ()
     only_if_normal: bool = False
     headline: str = "{text}"
@@ -82,6 +83,10 @@ def read_catalogue(toml: str) -> dict[str, CatalogueEntry]:
     catalogue = {}
     for code, fields in tomllib.loads(toml).items():
         changes = fields.pop("variants", {})
+        for each in fields, *changes.values():
+            # A variant with an action of its own must not inherit the confirmed form of another.
+            if "action" in each:
+                each.setdefault("confirmed_action", each["action"])
         variants = {name: _with_defaults(code, fields | changes[name]) for name in changes}
         try:
             entry = _with_defaults(code, fields) | {"variants": variants}

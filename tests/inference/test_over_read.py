@@ -124,7 +124,9 @@ def test_any_edits_of_real_ecgs_hold_or_are_refused(data):
     assert held > 1000
 
 
-def test_each_opening_of_a_confirmed_action_is_in_the_catalogue():
-    actions = [each.action or "" for each in CATALOGUE.values()]
-    for opening in narrative.OPENINGS_ONCE_CONFIRMED:
-        assert any(action.startswith(opening) for action in actions), opening
+def test_a_confirmed_action_does_not_ask_for_the_confirmation():
+    asks = "Confirm the rhythm", "Confirm the QT", "Review the trace, and", "Review the trace now,"
+    for entry in CATALOGUE.values():
+        for each in entry, *entry.variants.values():
+            assert (each.action is None) == (each.confirmed_action is None)
+            assert not (each.confirmed_action or "").startswith(asks), each.name
