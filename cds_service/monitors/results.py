@@ -285,7 +285,7 @@ def _time_taken(message: Message, request: Segment) -> Moment | None:
         day, clock, offset = coarse.groups("")
         if not clock:
             return dates.read_ecg_time(f"{day[:4]}-{day[4:6]}-{day[6:]}", "OBR-7")
-        request = replace(request, values={(7, 1, 1, 1): f"{day}{clock:0<6}{offset}"})
+        request = Segment(request.name, {(7, 1, 1, 1): f"{day}{clock:0<6}{offset}"})
     time = message.time(request, 7)
     return dates.read_ecg_time(time.isoformat(), "OBR-7") if time else None
 
