@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inference.signal.files.common import (
     Layout,
@@ -30,6 +32,9 @@ from inference.signal.lead_names import resolve_ambiguous_names
 from inference.signal.recording import Channel, Recording, RecordingError
 
 _NULL_FORMAT, _DIFFERENCE_FORMAT = 0, 8
+_PLAIN_FORMAT, _PLAIN_SAMPLE, _PLAIN_INVALID = 16, np.dtype("<i2"), -32768
+# The format takes this many steps for a unit if a header gives no gain.
+_DEFAULT_GAIN = 200
 _FLAC_FORMATS = (508, 516, 524)
 _SAMPLE_BYTES: dict[int, int | Fraction] = {
     8: 1, 16: 2, 24: 3, 32: 4, 61: 2, 80: 1, 160: 2,
@@ -54,7 +59,33 @@ class _Segment:
         self.frames = min(found, self.declared_frames)
 
     def read(self, start: int, stop: int, signals: list[int]) -> Any:
-        """Decode frames with wfdb, through a temporary header in the strict form it accepts."""
+        """Return these frames of each signal, in its unit.
+
+        Importing wfdb takes as long as the rest of a command, so the commonest format avoids it.
+        """
+        with wrap_read_errors(self.path), np.errstate(all="ignore"):
+            if all(each.format == _PLAIN_FORMAT and not each.skew for each in self.header.signals):
+                return self._read_plain(start, stop, signals)
+            return self._read_with_wfdb(start, stop, signals)
+
+    def _read_plain(self, start: int, stop: int, signals: list[int]) -> list[NDArray[np.float32]]:
+        """Read files of 16-bit samples, in which each frame holds every signal in turn."""
+        values = {}
+        for name, path in self.files.items():
+            held = {at: s for at, s in enumerate(self.header.signals) if s.file_name == name}
+            edges = [0, *accumulate(signal.per_frame for signal in held.values())]
+            offset = held[min(held)].offset_bytes + start * edges[-1] * _PLAIN_SAMPLE.itemsize
+            frames = np.fromfile(path, _PLAIN_SAMPLE, (stop - start) * edges[-1], offset=offset)
+            frames = frames.reshape(stop - start, edges[-1])
+            for (at, signal), (first, end) in zip(held.items(), pairwise(edges), strict=True):
+                if at in signals:
+                    counts = frames[:, first:end].astype(np.float32).ravel()
+                    counts[counts == _PLAIN_INVALID] = np.nan
+                    values[at] = (counts - signal.baseline) / (signal.gain or _DEFAULT_GAIN)
+        return [values[at] for at in signals]
+
+    def _read_with_wfdb(self, start: int, stop: int, signals: list[int]) -> Any:
+        """Decode frames through a temporary header in the strict form that wfdb accepts."""
         import wfdb
 
         links = {name: f"{number}.dat" for number, name in enumerate(self.files)}
@@ -68,15 +99,14 @@ class _Segment:
             Path(folder, "record.hea").write_text("\n".join(lines))
             for name, link in links.items():
                 Path(folder, link).symlink_to(self.files[name].absolute())
-            with wrap_read_errors(self.path), np.errstate(all="ignore"):
-                return wfdb.read_record(
-                    Path(folder, "record.hea"),
-                    layout="expanded",
-                    start=start,
-                    stop=stop,
-                    channels=[stored.index(at) for at in signals],
-                    resolution=32,
-                ).signals.values
+            return wfdb.read_record(
+                Path(folder, "record.hea"),
+                layout="expanded",
+                start=start,
+                stop=stop,
+                channels=[stored.index(at) for at in signals],
+                resolution=32,
+            ).signals.values
 
 
 @dataclass(frozen=True, slots=True)

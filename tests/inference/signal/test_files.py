@@ -85,6 +85,21 @@ def test_a_wfdb_section_holds_the_samples_between_its_times(tmp_path, fmt):
     assert source.section(10, 20).duration_s == 0
 
 
+@pytest.mark.parametrize("gain", ["200", "81.5(-300)", "-1000(12)", "0"])
+def test_format_16_is_read_as_the_wfdb_package_reads_it(tmp_path, gain):
+    counts = np.random.default_rng(0).integers(-32768, 32768, (2, 6000)).astype("<i2")
+    counts[:, ::17] = -32768
+    (tmp_path / "a.dat").write_bytes(bytes(24) + counts[0].tobytes())
+    (tmp_path / "b.dat").write_bytes(counts[1].tobytes())
+    formats = {"I": "a.dat 16+24", "II": "a.dat 16x2+24", "V1": "a.dat 16+24", "V2": "b.dat 16"}
+    lines = [f"{stored} {gain}/mV 16 0 0 0 0 {lead}" for lead, stored in formats.items()]
+    (tmp_path / "r.hea").write_text("\n".join(["r 4 250 1500", *lines]))
+    expected = wfdb.read_record(tmp_path / "r.hea", layout="expanded", start=250, stop=1250)
+    channels = open_recording(tmp_path / "r.hea").section(1, 5).channels
+    for channel, samples in zip(channels, expected.signals.values, strict=True):
+        np.testing.assert_allclose(channel.samples, samples, rtol=1e-6)
+
+
 def test_microvolts_become_millivolts_and_invalid_samples_nan(tmp_path):
     samples = np.where(np.arange(2500) == 7, np.nan, WAVE_MV)
     path = write_wfdb(tmp_path, names=("ABP", "V1"), units=("mmHg", "uV"), samples=1000 * samples)
