@@ -1,7 +1,6 @@
 """Turns what a user of the library has, an array or the path of a file, into a recording."""
 
 from collections.abc import Sequence
-from importlib.metadata import entry_points
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -50,6 +49,8 @@ def read_recording(
     """
     file = Path(path)
     if file.is_file() and not is_recording(_header_or_file(file)):
+        from importlib.metadata import entry_points  # Slow to import, and seldom needed.
+
         kind = "json" if format_of(file) is JSON else file.suffix.lower().lstrip(".")
         for reader in entry_points(group=READERS_GROUP, name=kind):
             return cast(RecordingSource, reader.load()(file))

@@ -3,6 +3,8 @@
 Every command loads this module, so it imports the heavy libraries only inside its functions.
 """
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -162,6 +164,8 @@ def report_each(
     """
     from inference.signal.recording import RecordingError
 
+    # This spares the collection of every loaded object at exit, a sixth of a short command's time.
+    atexit.register(gc.freeze)
     failed = False
     with DelayedBar("Analysing", len(files)) as bar:
         for file in files:

@@ -12,7 +12,6 @@ import click
 from cds_service.cli.common import DelayedBar, authority_option, operator, site_option
 from cds_service.cli.service import prepared
 from cds_service.domain.errors import RequestError
-from cds_service.domain.patients import NO_AUTHORITY
 
 if TYPE_CHECKING:
     from cds_service.folders.batches import Outcome
@@ -62,6 +61,7 @@ def import_files(
     """
     from concurrent.futures.process import BrokenProcessPool
 
+    from cds_service.domain.patients import NO_AUTHORITY
     from cds_service.fhir.subjects import named_patient
     from cds_service.folders.batches import Source
     from cds_service.folders.importer import Importer

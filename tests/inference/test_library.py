@@ -56,7 +56,7 @@ def test_to_dict_is_what_the_command_prints(tmp_path, monkeypatch, name):
     group = inputs.READERS_GROUP
     readers = project["project"]["entry-points"][group].items()
     declared = EntryPoints(EntryPoint(*reader, group) for reader in readers)
-    monkeypatch.setattr(inputs, "entry_points", declared.select)
+    monkeypatch.setattr("importlib.metadata.entry_points", declared.select)
 
     (tmp_path / "af.edf").write_bytes(edf_bytes(recording("af")))
     (tmp_path / "af.json").write_text(json.dumps(ecg("af", "1")))
