@@ -94,11 +94,25 @@ def shipped() -> ModelSet:
 
 
 def _open_session(graph: bytes) -> Any:
-    # The runtime reads this once, when it is imported.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+    onnxruntime = _runtime()
     options = onnxruntime.SessionOptions()
     # A thread pool does not survive a fork: a worker's child would wait on it forever.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # By default each session keeps its own memory, and plans a further block for each input shape.
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@cache
+def _runtime() -> Any:
+    """Import ONNX Runtime, and give it one pool of memory for all the sessions."""
+    # The runtime reads this once, when it is imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    pool = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(pool, ort.OrtArenaCfg({}))
+    return ort
