@@ -1,9 +1,11 @@
 """Scans a recording of any length in chunks, and keeps only what the findings need.
 
-The samples of a chunk are dropped before the next is read, which bounds the memory.
+The samples of only a few chunks are held at once, which bounds the memory.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any
@@ -31,12 +33,14 @@ from inference.rhythm.signs import SignEvent
 from inference.rhythm.windows import RhythmWindow, cut_window, window_edges_s
 from inference.signal.delineation import delineate
 from inference.signal.filters import runs
-from inference.signal.recording import RecordingSource
+from inference.signal.recording import Recording, RecordingSource
 from inference.signal.traces import clip_indices, share
 from inference.signal.waves import Delineation
 
 _CHUNK_WINDOWS = 20
 _MARGIN_S = 10
+# Some chunks need more of the rules than others, so the delineation may get this far ahead of them.
+_CHUNKS_AHEAD = 2
 # Our own choice: the atria cannot be judged in a window of which this share is VT or VF.
 _MAX_VENTRICULAR_SHARE = 0.3
 # Our own choice too: how long a shock can mimic beats, and how long a beat is awaited after it.
@@ -115,15 +119,18 @@ def scan(
 ) -> Timeline:
     """Analyse a recording chunk by chunk. The last two arguments are those of `analyze`."""
     edges_s = window_edges_s(source.duration_s)
+    firsts = range(0, len(edges_s) - 1, _CHUNK_WINDOWS)
+    by_chunk_s = [edges_s[first : first + _CHUNK_WINDOWS + 1] for first in firsts]
     chunks: list[Timeline] = []
-    for first in range(0, len(edges_s) - 1, _CHUNK_WINDOWS):
-        chunk_edges_s = edges_s[first : first + _CHUNK_WINDOWS + 1]
-        chunk = _scan_chunk(source, chunk_edges_s, models, af_probability)
+    for own_s, delineation in zip(
+        by_chunk_s, _delineations(source, by_chunk_s, models), strict=True
+    ):
+        chunk = _scan_chunk(delineation, own_s, models, af_probability)
         if chunks and not chunks[-1].good_signal[-_MARGIN_S:].any():
-            chunk = _unreadable_until_first_beat(chunk, chunk_edges_s[0])
+            chunk = _unreadable_until_first_beat(chunk, own_s[0])
         chunks.append(chunk)
         if progress:
-            progress(chunk_edges_s[-1] / edges_s[-1])
+            progress(own_s[-1] / edges_s[-1])
     whole = chunks[0]
     if len(chunks) > 1:
         parts = ([getattr(chunk, field.name) for chunk in chunks] for field in fields(Timeline))
@@ -133,6 +140,36 @@ def scan(
     return replace(
         whole, sign_events=np.array(events, object), ventricular_rhythms=np.array(rhythms, object)
     )
+
+
+def _delineations(
+    source: RecordingSource, by_chunk_s: list[list[int]], models: ModelSet
+) -> Iterator[Delineation]:
+    """Delineate each chunk, in a second thread while the caller works on the chunks before it.
+
+    Delineation is half of the work, and most of it releases Python's lock. The source is read in
+    the caller's thread, since it may hold a database connection.
+    """
+    sections = (_with_margins(source, edges_s) for edges_s in by_chunk_s)
+    if len(by_chunk_s) == 1:
+        yield delineate(next(sections), models)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        ahead: deque[Future[Delineation]] = deque()
+        for section in sections:
+            ahead.append(thread.submit(delineate, section, models))
+            if len(ahead) > _CHUNKS_AHEAD:
+                yield ahead.popleft().result()
+        yield from (each.result() for each in ahead)
+
+
+def _with_margins(source: RecordingSource, edges_s: list[int]) -> Recording:
+    """Read a chunk with a margin on each side, so that a beat or pause at an edge is whole."""
+    return source.section(_origin_s(edges_s), min(edges_s[-1] + _MARGIN_S, source.duration_s))
+
+
+def _origin_s(edges_s: list[int]) -> int:
+    return max(edges_s[0] - _MARGIN_S, 0)
 
 
 def _unreadable_until_first_beat(chunk: Timeline, start_s: int) -> Timeline:
@@ -147,12 +184,10 @@ def _unreadable_until_first_beat(chunk: Timeline, start_s: int) -> Timeline:
 
 
 def _scan_chunk(
-    source: RecordingSource, edges_s: list[int], models: ModelSet, af_probability: float | None
+    delineation: Delineation, edges_s: list[int], models: ModelSet, af_probability: float | None
 ) -> Timeline:
-    """Analyse one chunk, with a margin on each side so that a beat or pause at an edge is whole."""
-    origin_s = max(edges_s[0] - _MARGIN_S, 0)
-    section = source.section(origin_s, min(edges_s[-1] + _MARGIN_S, source.duration_s))
-    delineation = delineate(section, models)
+    """Analyse the windows between these edges, in a section that `_with_margins` read."""
+    origin_s = _origin_s(edges_s)
     edges_s = [edge - origin_s for edge in edges_s]
     start_s, end_s = edges_s[0], edges_s[-1]
 

@@ -1,5 +1,7 @@
 """Long recordings: episodes, burden, pauses and unreadable time, read in chunks."""
 
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +14,7 @@ from inference.rhythm.analysis import analyze
 from inference.rhythm.episodes import find_episodes
 from inference.rhythm.windows import window_edges_s
 from inference.signal.files import open_recording
+from inference.signal.recording import RecordingError
 from inference.signal.simulate import PR_PEAKS_S, draw
 from tests.support.long_recordings import RATE_HZ, joined
 
@@ -72,6 +75,24 @@ def test_a_long_recording_is_read_in_short_sections_with_progress():
     assert analyze(Source(), progress=fractions.append).finding.rhythm is Rhythm.NORMAL
     assert max(lengths_s) < 700
     assert fractions == pytest.approx(np.arange(1, 7) / 6)
+
+
+def test_a_source_is_read_in_the_callers_thread_and_its_error_leaves_no_thread_behind():
+    class Source:
+        recording = joined(("sinus", 3000))
+        duration_s = recording.duration_s
+
+        def section(self, start_s, end_s):
+            readers.add(threading.current_thread())
+            if start_s > 2000:
+                raise RecordingError("The file is damaged.")
+            return self.recording.section(start_s, end_s)
+
+    readers, before = set(), set(threading.enumerate())
+    with pytest.raises(RecordingError, match="damaged"):
+        analyze(Source())
+    assert readers == {threading.current_thread()}
+    assert set(threading.enumerate()) <= before
 
 
 @given(st.floats(8, 1e6))
