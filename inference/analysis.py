@@ -1,6 +1,6 @@
 """The library's two analyses: `analyze` interprets an ECG, and `triage` judges an alarm."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -108,7 +108,7 @@ class InterpretedEcg(Interpretation):
             "notes": list(self.notes),
             "lone_p_waves_s": list(self.lone_p_waves_s),
             "twelve_lead_reason": reading.reason if reading else None,
-            "beats": beats_to_dicts(self.beats),
+            "beats": msgspec.to_builtins(list(self.beats)),
         }
 
     def plot(self, start_s: float | None = None, duration_s: float = 10.0) -> "Figure":
@@ -291,10 +291,6 @@ def triage(
     if at_s is not None and at_s > recording.duration_s + _ALARM_TIME_TOLERANCE_S:
         return uncertain(f"The recording ends at {recording.duration_s:g} s, before the alarm")
     return alarm_step.triage(history_until(recording, at_s), alarm, limits, models)
-
-
-def beats_to_dicts(beats: Iterable[Beat]) -> list[dict[str, Any]]:
-    return [{"time_s": b.time_s, "p_wave_s": b.p_wave_s, "label": b.label.value} for b in beats]
 
 
 def _whole_beat(recording: RecordingSource, segment: Segment | None) -> NamedBeat | None:

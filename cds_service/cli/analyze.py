@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from cds_service.cli.common import (
     age_and_sex_options,
@@ -78,13 +79,11 @@ def _read_fhir_file(path: Path) -> "RecordingSource":
 
 def _as_json(file: str, result: "InterpretedEcg") -> Iterator[str]:
     """Yield the JSON in pieces, since a week of beats as one string would take too much memory."""
-    from inference.analysis import beats_to_dicts
-
     # `beats` is the last field, so its list is left open here and filled below.
     yield json.dumps({"file": file} | replace(result, beats=()).to_dict()).removesuffix("]}")
     for first in range(0, len(result.beats), _BEATS_AT_ONCE):
-        beats = beats_to_dicts(result.beats[first : first + _BEATS_AT_ONCE])
-        yield (", " if first else "") + json.dumps(beats)[1:-1]
+        beats = msgspec.json.encode(result.beats[first : first + _BEATS_AT_ONCE])
+        yield (", " if first else "") + msgspec.json.format(beats, indent=0).decode()[1:-1]
     yield "]}"
 
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.models import ModelSet, model_of
+from inference.models import ModelSet
 from inference.signal.filters import TRACE_RATE_HZ
 from inference.signal.median_beat import LONG_CENTRE, LONG_SAMPLES, MedianBeat
 from inference.signal.traces import fast_median
@@ -50,7 +50,7 @@ class Fiducials:
 
 def network_files(models: ModelSet) -> list[str]:
     """Return the networks' files. A set of models from release 0.2.0 has none."""
-    return [f for f in models.files if model_of(f) == MODEL_NAME and f.endswith(".onnx")]
+    return [f for f in models.files if f.startswith(f"{MODEL_NAME}.") and f.endswith(".onnx")]
 
 
 def find_fiducials(beat: MedianBeat, models: ModelSet) -> Fiducials:

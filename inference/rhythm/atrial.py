@@ -13,7 +13,7 @@ from inference.limits import EXTREME_TACHYCARDIA_BPM
 from inference.rhythm.conduction import av_block_signs
 from inference.rhythm.signs import SignEvent
 from inference.rhythm.windows import RhythmWindow
-from inference.signal.filters import TRACE_RATE_HZ
+from inference.signal.filters import TRACE_RATE_HZ, fast_length
 from inference.signal.traces import less_mean, nan_median, share
 from inference.signal.waves import Floats, PWave
 
@@ -91,9 +91,9 @@ def _autocorrelation(window: RhythmWindow, rows: Floats) -> Floats:
     """Return each row's autocorrelation outside QRS complexes, shrunk where few samples pair up."""
     between = np.ones(rows.shape[1])
     between.put(window.around(window.beats.time_s, _QRS_SAMPLES), 0)
-    length = 1 << (len(between) + _LONGEST_LAG).bit_length()
+    length = TRACE_RATE_HZ * fast_length((len(between) + _LONGEST_LAG) / TRACE_RATE_HZ)
     power = np.abs(np.fft.rfft(np.vstack([between, rows * between]), length)) ** 2
-    sums = np.fft.irfft(power)[:, :_LONGEST_LAG]
+    sums = np.fft.irfft(power, length)[:, :_LONGEST_LAG]
     means = sums[1:] / (sums[0] + TRACE_RATE_HZ / 2)
     return np.asarray(means / (sums[1:, :1] / (sums[0, 0] + 1) + 1e-300))
 

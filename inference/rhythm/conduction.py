@@ -207,19 +207,21 @@ def _count_blocked(window: RhythmWindow, p_waves: PWaves) -> NDArray[np.intp]:
         return np.zeros(0, np.intp)
     beats, p_s, usual_s = window.beats, p_waves.time_s, p_waves.pp_s
     rr_s = beats.rr_ms / 1000
+    blocked, is_long = np.zeros(len(beats) - 1, np.intp), rr_s[1:] > 1.4 * usual_s
+    if not is_long.any():
+        return blocked
     causes = p_s.searchsorted(beats.time_s - _DELAY_S[0]) - 1
     is_conducted = _delays_s(beats.time_s, p_waves) < _DELAY_S[1]
     is_conducted &= ~(rr_s < (1 - _ON_TIME) * usual_s)
     complexes = window.leads[:, window.around(beats.time_s, _QRS_SAMPLES)].swapaxes(0, 1)
     is_conducted &= correlate_with_median(complexes.reshape(len(beats), -1)) > _SAME_SHAPE
-    blocked = np.zeros(len(beats) - 1, np.intp)
     least = max(_CERTAIN, nan_median(p_waves.match[causes[is_conducted]]) - 0.1)
     is_found = (np.abs(p_s[:, None] - window.lone_p_s) < _ON_TIME * usual_s / 2).any(axis=1)
     steepness = np.abs(window.slopes).sum(axis=0)
     of_qrs = fast_median(steepness[window.around(beats.time_s, _QRS_SAMPLES)].max(axis=1))
     is_alone = steepness[window.around(p_s, _AFTER_P_SAMPLES)].max(axis=1) < _MISSED_BEAT * of_qrs
     is_seen = is_alone & (is_found | (p_waves.match > least))
-    for gap in np.flatnonzero(is_conducted[:-1] & (rr_s[1:] > 1.4 * usual_s)):
+    for gap in np.flatnonzero(is_conducted[:-1] & is_long):
         first, last = causes[gap], causes[gap + 1]
         on_time = np.abs(np.diff(p_s[first : last + 1]) / usual_s - 1) < _ON_TIME
         if on_time.all() and last > first + 1 and is_seen[last - 1]:
@@ -270,14 +272,17 @@ def _match_template(window: RhythmWindow) -> tuple[Floats, Floats]:
     signals = np.array([slopes, residual]) / np.where(noise > 0, noise, np.inf)
 
     width, reach = len(_P_SAMPLES), _P_SAMPLES[-1]
-    pieces = sliding_windows(zero_padded(signals, reach), width)
-    energy = np.einsum("slnk,slnk->sn", pieces, pieces)
-    energy -= (np.einsum("slnk->sln", pieces) ** 2).sum(axis=1) / width
+    padded, length = zero_padded(signals, reach), signals.shape[-1]
+    # A piece is as wide as the template, and its energy is taken about its own mean.
+    pieces = sliding_windows(padded, length)  # (signal, lead, sample of the piece, piece)
+    energy = sliding_windows((padded**2).sum(axis=1), length).sum(axis=1)
+    energy -= (pieces.sum(axis=2) ** 2).sum(axis=1) / width
+    columns = pieces.reshape(len(signals), -1, length)
     t_waves, complexes = (window.around(beats_s, part) for part in (_T_SAMPLES, _QRS_SAMPLES))
     for _ in range(2):  # The matches of the first template make a better second one.
         p_waves = signals[0].take(window.around(seeds_s, _P_SAMPLES), axis=1)
         template = less_mean(fast_median(p_waves, axis=1))
-        products = np.einsum("slnk,lk->sn", pieces, template)
+        products = template.ravel() @ columns
         as_recorded, in_residual = 2 * products / (energy + (template**2).sum() + 1e-9)
         as_recorded[t_waves] *= _T_WAVE_DISCOUNT
         match = np.maximum(as_recorded, in_residual)

@@ -31,6 +31,7 @@ _MAINS_HZ = (50, 60)
 # does not.
 _PURE_TONE_S, _PURE_TONE_SHARE = 2.0, 0.85
 _PADDING_S = 2.0
+_LONG_ROW_SAMPLES = 50_000
 # Beyond any unit's range, and small enough that sums of samples cannot overflow.
 _MAX_SAMPLE = 1e18
 
@@ -83,17 +84,41 @@ def band_limit(
         leads = zip(samples, missing, strict=True)
         return np.stack([band_limit(lead, rate_hz, own, roll_off_hz) for lead, own in leads])
 
-    padded_s = _fast_length(count / rate_hz + _PADDING_S)
+    padded_s = fast_length(count / rate_hz + _PADDING_S)
     padded = np.empty((*samples.shape[:-1], round(padded_s * rate_hz)), np.float32)
     np.subtract(samples, samples[..., gaps.argmin(), None], out=padded[..., :count])
     unknown = np.ones(padded.shape[-1], np.bool_)
     unknown[:count] = gaps
     _interpolate_gaps(padded, unknown, round(_HUM_FREE_S * rate_hz))
 
-    spectrum = np.fft.rfft(padded, norm="forward")[..., : ceil(roll_off_hz[1] * padded_s)]
-    spectrum *= _frequency_response(padded_s, roll_off_hz)[: spectrum.shape[-1]]
+    response = _frequency_response(padded_s, roll_off_hz)[: padded.shape[-1] // 2 + 1]
+    spectrum = _lowest_bins(padded, len(response)) * response
     trace = np.fft.irfft(spectrum, padded_s * TRACE_RATE_HZ, norm="forward")
     return trace[..., :length].astype(np.float32, copy=False)
+
+
+def _lowest_bins(rows: NDArray[np.float32], count: int) -> NDArray[np.complex64]:
+    """Return the first `count` bins of each row's FFT, divided by the row's length.
+
+    NumPy transforms four rows in the time of one. So a few long rows are each split into
+    interleaved phases, whose spectra are then joined as in one step of Cooley and Tukey's FFT.
+    """
+    length = rows.shape[-1]
+    phases = next((each for each in (4, 5) if length % each == 0), None)
+    if not phases or length < _LONG_ROW_SAMPLES or rows.size >= 4 * length:
+        return np.fft.rfft(rows, norm="forward")[..., :count]
+    by_phase = rows.reshape(*rows.shape[:-1], -1, phases).swapaxes(-1, -2)
+    halves = np.fft.rfft(by_phase, norm="forward")
+    if count > halves.shape[-1]:  # Beyond its half, a real signal's spectrum mirrors and repeats.
+        mirrored = halves[..., (by_phase.shape[-1] - 1) // 2 : 0 : -1].conj()
+        halves = np.concatenate([halves, mirrored], axis=-1).take(np.arange(count), -1, mode="wrap")
+    return np.asarray((halves[..., :count] * _twiddle_factors(length, phases, count)).sum(axis=-2))
+
+
+@lru_cache(maxsize=4)
+def _twiddle_factors(length: int, phases: int, count: int) -> NDArray[np.complex64]:
+    turns = np.outer(np.arange(phases), np.arange(count)) / length
+    return (np.exp(-2j * np.pi * turns) / phases).astype(np.complex64)
 
 
 def find_pure_hum(
@@ -180,7 +205,7 @@ def _frequency_response(duration_s: int, roll_off_hz: tuple[float, float]) -> ND
     return np.asarray((1 - baseline) * roll_off, np.float32)
 
 
-def _fast_length(at_least: float) -> int:
+def fast_length(at_least: float) -> int:
     """Return the next whole number with no prime factor over 5, on which an FFT is fastest."""
     length = ceil(at_least)
     while 30**20 % length:

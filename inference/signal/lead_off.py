@@ -371,8 +371,8 @@ def _measure_raw(channel: Channel, count: int) -> tuple[Floats, ...]:
     with np.errstate(all="ignore"):
         raw = np.append(channel.samples, np.float32(np.nan)).take(places, mode="clip")
         level = raw.mean(axis=1)
-        spectra = np.fft.rfft((raw - level[:, None]) * window)[:, above_band]
-        noise = np.sqrt(2 * (np.abs(spectra) ** 2).sum(axis=1) / (size * (window**2).sum()))
+        spectra = np.fft.rfft((raw - level[:, None]) * window, norm="ortho")[:, above_band]
+        noise = np.sqrt(2 * (np.abs(spectra) ** 2).sum(axis=1) / (window**2).sum())
         second = np.arange(count)[:, None] + np.arange(1, _BLOCKS_PER_S + 1)
         after, before = (
             fast_median(level.take(second - by, mode="clip")) for by in (0, _BLOCKS_PER_S + 1)

@@ -180,4 +180,4 @@ def _cut(traces: NDArray[np.float32], times_s: Floats, first: int, last: int) ->
     taps = lanczos(_TAPS - fraction[:, None])
     around = snippets(traces, times_s, first - _LANCZOS_REACH, last + _LANCZOS_REACH)
     windows = sliding_windows(around.astype(np.float64), last - first)
-    return np.asarray(np.einsum("lbts,bt->bls", windows, taps))
+    return np.asarray((taps[:, None] @ windows)[:, :, 0].swapaxes(0, 1))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -73,7 +74,7 @@ class Recording:
         pulses = tuple(channel for channel in all_channels if channel.name in (PLETH, ARTERIAL))
         return cls(tuple(channel for channel in all_channels if channel not in pulses), pulses)
 
-    @property
+    @cached_property
     def duration_s(self) -> float:
         return max((channel.duration_s for channel in (*self.channels, *self.pulses)), default=0.0)
 

@@ -38,6 +38,14 @@ def test_wander_and_hum_are_removed(frequency_hz, rate_hz):
     assert np.abs(band_limit(sine(frequency_hz, rate_hz), rate_hz)[250:-250]).max() < 0.02
 
 
+@pytest.mark.parametrize("rate_hz", [100, 128, 250, 257, 360, 500, 333.3])
+def test_a_long_lead_is_filtered_alike_alone_and_among_many(rate_hz):
+    """One long lead is split into phases for its FFT, and many are not."""
+    leads = np.random.default_rng(0).normal(size=(4, round(620 * rate_hz))).astype(np.float32)
+    alone, among_many = band_limit(leads[0], rate_hz), band_limit(leads, rate_hz)[0]
+    np.testing.assert_allclose(alone, among_many, atol=1e-5)
+
+
 @given(st.lists(st.tuples(st.integers(0, 4999), st.integers(1, 400)), min_size=1, max_size=8))
 def test_a_gap_is_bridged_by_a_straight_line_wherever_it_lies(gaps):
     leads = np.linspace([0, 3], [1, -2], 5000, dtype=np.float32).T
