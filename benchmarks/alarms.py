@@ -3,16 +3,15 @@
 import random
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.records import repeated
 from benchmarks.serving import TAKEN, post_times_ms, services
 from benchmarks.timing import ecg_process, peer_can_read, times_ms
 from cds_service.cli.examples import alarm
 from inference.alarms.triage import triage
-from inference.signal.recording import Recording
 from inference.training.datasets.challenge2015 import read_alarms
 
 
@@ -32,15 +31,10 @@ def run(data: Path) -> Iterator[list[str]]:
     yield row(1, "NeuroKit2 ecg_process, first lead", peer)
     yield row(1, "library", times_ms(lambda each: triage(each.history, each.kind), alarms))
     for stack, service in services():
-        for minutes, chosen in (1, alarms), (5, alarms[:30]):
+        for minutes, chosen in (1, alarms), (10, alarms[:30]):
             messages = [
-                alarm(_repeated(each.history, minutes), str(uuid.uuid4()), TAKEN, each.kind)
+                alarm(repeated(each.history, minutes), str(uuid.uuid4()), TAKEN, each.kind)
                 for each in chosen
             ]
             times = post_times_ms(service, "/fhir/RiskAssessment/$triage-alarm", messages)
             yield row(minutes, f"$triage-alarm; {stack}", times)
-
-
-def _repeated(history: Recording, times: int) -> Recording:
-    channels = (*history.channels, *history.pulses)
-    return Recording.of(replace(each, samples=np.tile(each.samples, times)) for each in channels)

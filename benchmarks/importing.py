@@ -3,7 +3,6 @@
 The signals are PTB-XL's, resampled from 100 Hz to a cart's 500 Hz and written as MUSE and DICOM.
 """
 
-import random
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -11,26 +10,19 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import numpy as np
-from scipy.signal import resample_poly
-
+from benchmarks.records import as_from_a_cart, draw
 from benchmarks.serving import STACKS
 from benchmarks.timing import measure_command, read
-from inference.signal.recording import Channel, Recording
 from tests.support.binary_files import dicom_bytes
 from tests.support.deployment import COMMAND, ServerMissingError, deployed, eventually
 from tests.support.text_files import muse_xml
 
 FILES = 2000
-RATE_HZ = 500
-
-# The limb leads that PTB-XL's copy leaves out, as multiples of I and II.
-_DERIVED = {"III": (-1, 1), "aVR": (-0.5, -0.5), "aVL": (1, -0.5), "aVF": (-0.5, 1)}
 
 
 def run(data: Path) -> Iterator[list[str]]:
     yield ["Files", "Stack", "Seconds", "Files a second", "Peak MB of a process"]
-    headers = random.sample(sorted((data / "ptbxl").rglob("*.hea")), FILES)
+    headers = draw(data / "ptbxl", FILES)
     with tempfile.TemporaryDirectory() as name:
         archive = write_archive(Path(name), headers)
         inputs = [
@@ -64,7 +56,7 @@ def write_archive(folder: Path, headers: Sequence[Path]) -> Path:
     for kind in "muse", "dicom":
         (folder / kind).mkdir()
     for number, header in enumerate(headers):
-        ecg, taken = _as_from_a_cart(read(header)), datetime(2020, 1, 1, tzinfo=UTC)
+        ecg, taken = as_from_a_cart(read(header)), datetime(2020, 1, 1, tzinfo=UTC)
         taken += timedelta(hours=number)
         muse = muse_xml(ecg, patient_code=f"m{number // 2}", start=taken)
         dicom = dicom_bytes(
@@ -73,13 +65,3 @@ def write_archive(folder: Path, headers: Sequence[Path]) -> Path:
         (folder / f"muse/{number}.xml").write_bytes(muse)
         (folder / f"dicom/{number}.dcm").write_bytes(dicom)
     return folder
-
-
-def _as_from_a_cart(recording: Recording) -> Recording:
-    factor = round(RATE_HZ / recording.channels[0].sampling_rate_hz)
-    leads = {
-        lead.name: resample_poly(np.nan_to_num(lead.samples), factor, 1)
-        for lead in recording.channels
-    }
-    leads |= {name: a * leads["I"] + b * leads["II"] for name, (a, b) in _DERIVED.items()}
-    return Recording.of(Channel(name, samples, RATE_HZ) for name, samples in leads.items())

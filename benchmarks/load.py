@@ -81,10 +81,10 @@ class Load:
 
 
 @contextmanager
-def stack() -> Iterator[Load]:
+def stack(**options: object) -> Iterator[Load]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        deployed(Path(folder), "redis") as service,
+        deployed(Path(folder), "redis", **options) as service,
         psycopg.connect(service.database_url, autocommit=True) as db,
     ):
         yield Load(service, db)

@@ -1,6 +1,5 @@
 """Times the PDFs of 200 random ptbxl ECGs and of a day's Holter, and counts their pages."""
 
-import random
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from pypdf import PdfReader
 
 from benchmarks.holter import write_holter
+from benchmarks.records import draw
 from benchmarks.timing import read, times_ms
 from cds_service.cli.examples import observation
 from tests.support.deployment import Deployment, deployed, eventually
@@ -31,7 +31,7 @@ def run(data: Path) -> Iterator[list[str]]:
         "Most ms",
         "Median kB",
     ]
-    headers = random.Random(0).sample(sorted((data / "ptbxl").rglob("*.hea")), ECGS)
+    headers = draw(data / "ptbxl", ECGS)
     with tempfile.TemporaryDirectory() as name, deployed(Path(name), "embedded") as service:
         service.serve(processes=1)
         ids = [service.assess(observation(read(each), each.stem, MARCH))["id"] for each in headers]

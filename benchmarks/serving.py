@@ -2,12 +2,15 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmarks.timing import times_ms
+from cds_service.cli.examples import bundle, observation, patient
+from inference.signal.recording import Recording
 from tests.support.deployment import Deployment, ServerMissingError, deployed
 
 TAKEN = "2026-03-01T09:30:00Z"
@@ -37,3 +40,13 @@ def post_times_ms(service: Deployment, path: str, messages: list[dict[str, objec
             assert response.status == 200, answer
 
         return times_ms(post, [json.dumps(message).encode() for message in messages])
+
+
+def assessment_times_ms(service: Deployment, recordings: Iterable[Recording]) -> list[float]:
+    """Time `$assess-ecg` on each recording, sent with a new patient."""
+    messages = [
+        bundle(observation(recording, who, TAKEN), patient(who, "female", "1950-01-01"))
+        for recording in recordings
+        for who in [str(uuid.uuid4())]
+    ]
+    return post_times_ms(service, "/fhir/RiskAssessment/$assess-ecg", messages)

@@ -1,33 +1,26 @@
 """Times strips as a library call, through HTTP and storage, and from the command line."""
 
-import random
 import tempfile
-import uuid
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.serving import TAKEN, post_times_ms, services
+from benchmarks.records import draw, twelve_leads
+from benchmarks.serving import assessment_times_ms, services
 from benchmarks.timing import ecg_process, peer_can_read, read, times_ms
-from cds_service.cli.examples import bundle, observation, patient
 from inference.analysis import analyze
-from inference.signal.recording import Recording
 from tests.support.deployment import Deployment
 
 
 def run(data: Path) -> Iterator[list[str]]:
     yield ["Input", "Interface", "Median ms", "p95 ms", "Times quicker than ecg_process"]
-    # A new sample for each run, so that nothing can be tuned to it.
-    headers = random.sample(sorted((data / "cinc2017").glob("*.hea")), 200)
+    headers = draw(data / "cinc2017", 200)
     inputs = {
         "30 s, 1 lead": [each for each in map(read, headers) if each.duration_s == 30][:100],
-        "10 s, 12 leads": list(map(read, random.sample(sorted((data / "ludb").glob("*.hea")), 30))),
-        "5 min, 2 leads": [
-            read(header).section(0, 300)
-            for header in random.sample(sorted((data / "mitdb").glob("*.hea")), 10)
-        ],
+        "10 s, 12 leads": twelve_leads(data, 30),
+        "5 min, 2 leads": [read(header).section(0, 300) for header in draw(data / "mitdb", 10)],
     }
     peer_ms = {}
 
@@ -45,9 +38,7 @@ def run(data: Path) -> Iterator[list[str]]:
 
     for stack, service in services():
         for name, recordings in inputs.items():
-            messages = [_message(each, str(uuid.uuid4())) for each in recordings]
-            times = post_times_ms(service, "/fhir/RiskAssessment/$assess-ecg", messages)
-            yield row(name, f"$assess-ecg; {stack}", times)
+            yield row(name, f"$assess-ecg; {stack}", assessment_times_ms(service, recordings))
 
     with tempfile.TemporaryDirectory() as folder:
         shell = Deployment(Path(folder))
@@ -56,7 +47,3 @@ def run(data: Path) -> Iterator[list[str]]:
             "analyze, cold start",
             times_ms(partial(shell.run, "analyze"), headers[:8]),
         )
-
-
-def _message(recording: Recording, who: str) -> dict[str, object]:
-    return bundle(observation(recording, who, TAKEN), patient(who, "female", "1950-01-01"))
