@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-from cds_service.domain.dates import Moment, in_zone
 from cds_service.domain.ecgs import Submission, WithdrawalRequest
 from cds_service.domain.errors import ConflictError, RequestError, UnusableError
 from cds_service.domain.patients import ChartUpdate, Patient
@@ -20,8 +19,6 @@ from cds_service.usecases import file_ingest
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.file_ingest import NoEcgFileError
 from cds_service.usecases.returned_reports import NOTHING_TO_STORE, without_own
-
-_DATED_BY_DOCUMENT = "The ECG has no time of its own, and was given that of its document."
 
 
 def read_ecg(
@@ -95,31 +92,13 @@ def _has_waveform(resource: wire.Resource) -> bool:
 def _read_attached(
     ctx: RequestContext, document: EcgDocument, patient: Patient, neighbours: Neighbours
 ) -> Submission:
-    """Read a document's ECG. Which time that gets shows only once its file's own is known."""
-    found = _read_as_taken(ctx, document, patient, neighbours, document.start)
-    if in_file := found.origin and found.origin.start:
-        if document.period_includes(in_zone(in_file, ctx.app.settings.time_zone_of(ctx.site))):
-            return _read_as_taken(ctx, document, patient, neighbours, None)
-    elif not found.effective and (issued := document.issued):
-        # With no date, an old ECG would count as the patient's newest.
-        found = _read_as_taken(ctx, document, patient, neighbours, issued)
-        return replace(found, notes=(*found.notes, _DATED_BY_DOCUMENT))
-    return found
-
-
-def _read_as_taken(
-    ctx: RequestContext,
-    document: EcgDocument,
-    patient: Patient,
-    neighbours: Neighbours,
-    taken: Moment | None,
-) -> Submission:
     stated = file_ingest.Stated(
         patient,
-        taken,
+        document.start,
         encounter=document.encounter,
         version=read_sender_version(document),
         is_time_rounded=True,
+        document=document,
     )
     attached, path = document.attachments(neighbours), document.resource.path
     if not (found := file_ingest.read_one_of(ctx, attached, stated, path)):

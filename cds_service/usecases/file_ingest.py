@@ -19,6 +19,7 @@ from cds_service.domain.errors import ConflictError, RequestError, UnusableError
 from cds_service.domain.names import PersonName, StatedName
 from cds_service.domain.patients import NO_AUTHORITY, Patient, conflicts
 from cds_service.fhir import resources
+from cds_service.fhir.documents import EcgDocument
 from cds_service.fhir.observations import hash_of_samples
 from cds_service.fhir.subjects import numbered_patient
 from cds_service.store import blobs, ecgs, patients
@@ -37,6 +38,7 @@ from inference.signal.recording import RecordingError
 from knowledge.context import PatientContext
 
 _NO_ZONE = "The file's start has no time zone, and was read in that of the site."
+_DATED_BY_DOCUMENT = "The ECG has no time of its own, and was given that of its document."
 _SAME_DAY = timedelta(days=1)
 # Our own choice of how far a report's time may be from the cart's and still mean the same moment.
 _SAME_MOMENT = timedelta(minutes=15)
@@ -54,7 +56,8 @@ class Stated:
     empty string makes that number a FHIR id, and None leaves it to the site's setting.
 
     `is_time_rounded` says that `taken` is a report's time. The cart's own is then used if it is
-    close, so that the ECG is the same one when its file also arrives by another route.
+    close, so that the ECG is the same one when its file also arrives by another route. It is also
+    used if it lies in the period of the `document` that the file is attached to.
     `sampling_rate_hz` and `unit` are for an uploaded CSV file that does not give its own.
     """
 
@@ -65,6 +68,7 @@ class Stated:
     encounter: str | None = None
     version: SenderVersion = field(default_factory=SenderVersion)
     is_time_rounded: bool = False
+    document: EcgDocument | None = None
     sampling_rate_hz: float | None = None
     unit: str | None = None
     name: PersonName | None = None
@@ -242,13 +246,15 @@ def _start_of(
 
     The sender's date comes first, because it is the only remedy for a recorder's wrong clock.
     """
-    stated = sender.taken
+    stated, document = sender.taken, sender.document
     if in_file is None:
-        return stated, ()
+        # With no date, an old ECG would count as the patient's newest.
+        issued = document.issued if document and not stated else None
+        return (issued, (_DATED_BY_DOCUMENT,)) if issued else (stated, ())
     element, notes = "The start in the file's header", () if in_file.tzinfo else (_NO_ZONE,)
     recorded = read_moment(dates.in_zone(in_file, zone).isoformat(), element)
     day = recorded.text[: len("YYYY-MM-DD")]
-    if stated is None:
+    if stated is None or (document and document.period_includes(dates.in_zone(in_file, zone))):
         return dates.possible_ecg_time(recorded, element), notes
     # The file adds its time of day to the sender's date.
     if day.startswith(stated.text) or (sender.is_time_rounded and _refines(recorded, stated)):
