@@ -1,6 +1,6 @@
 """Writes the resources that the service returns, apart from the RiskAssessment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,15 +26,20 @@ MEDIA_TYPE = "application/fhir+json"
 TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 _OBSERVATION_VALUE = f"{TERMINOLOGY}/v3-ObservationValue"
 
+_valid_shapes: set[Hashable] = set()
+
 
 def to_json(model: type[Resource], fields: dict[str, Any]) -> bytes:
     """Return a resource that its model accepts. Fields that are None are left out.
 
-    Our own extensions are not validated, since that would take longer than analysing the ECG.
+    Validation takes longer than the rest of writing, so each shape of resource is validated once.
+    Our own extensions are left out of it.
     """
     checked = _without_none(fields | {"extension": None})
     resource = {"resourceType": model.get_resource_type(), **checked}
-    model.model_validate(resource)
+    if (shape := (model, _shape(checked))) not in _valid_shapes:
+        model.model_validate(resource)
+        _valid_shapes.add(shape)
     if "extension" in fields:
         resource["extension"] = fields["extension"]
     return msgspec.json.encode(resource)  # The model's own encoder takes milliseconds.
@@ -49,6 +54,13 @@ def _without_none(node: Any) -> Any:
     if isinstance(node, dict):
         return {name: _without_none(value) for name, value in node.items() if value is not None}
     return [_without_none(item) for item in node] if isinstance(node, list) else node
+
+
+def _shape(node: Any) -> Hashable:
+    """Reduce JSON to the names of its elements, the types of its values, and which are empty."""
+    if isinstance(node, dict):
+        return tuple([(name, _shape(value)) for name, value in node.items()])
+    return frozenset(map(_shape, node)) if isinstance(node, list) else (type(node), node == "")
 
 
 def instant(moment: datetime) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -329,7 +330,7 @@ def _parse_numbers(data: str, element: str) -> NDArray[np.float64]:
     slices = [np.empty(0)]
     for text in (match[0] for match in _TEXT_SLICE.finditer(data)):
         try:
-            slices.append(np.fromiter(_numbers_in(text), float))
+            numbers = _numbers_in(text)
         except msgspec.ValidationError as error:
             index = int(str(error).rpartition("[")[2].rstrip("]`"))
             raise UnusableError(
@@ -337,6 +338,8 @@ def _parse_numbers(data: str, element: str) -> NDArray[np.float64]:
                 " -0.5. Samples are separated by spaces",
                 element,
             ) from None
+        # struct converts a list in half the time that NumPy takes.
+        slices.append(np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)))
     return np.concatenate(slices)
 
 

@@ -274,7 +274,8 @@ def check_size(json: bytes) -> None:
     depth = values = 0
     in_string = in_escape = False
     for start in range(0, len(json), _SLICE_BYTES):
-        text = _ESCAPE.sub(b"", json[start + in_escape : start + _SLICE_BYTES])
+        text = json[start + in_escape : start + _SLICE_BYTES]
+        text = _ESCAPE.sub(b"", text) if b"\\" in text else text
         in_escape = text.endswith(b"\\")
         # Most strings are now empty. Dropping their two quotes saves time and changes no result.
         marks = np.frombuffer(text.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
