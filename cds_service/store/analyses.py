@@ -25,7 +25,7 @@ from cds_service.domain.assessments import (
 )
 from cds_service.domain.patients import Patient
 from cds_service.store import ecgs as ecg_store
-from cds_service.store.database import insert
+from cds_service.store.database import insert, insert_rows
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.legacy_findings import in_current_format
 from cds_service.store.paging import one_of_many
@@ -172,8 +172,8 @@ def add(db: sa.Connection, analysis: Analysis[Finding]) -> None:
     }
     insert(db, analyses, **row)
     if isinstance(finding, Interpretation):
-        for code in _index_keys(finding):
-            db.execute(_ADD_URGENT, {"analysis": analysis.id, "code": code, "ecg": analysis.ecg.id})
+        about = {"analysis": analysis.id, "ecg": analysis.ecg.id}
+        insert_rows(db, _ADD_URGENT, [about | {"code": code} for code in _index_keys(finding)])
 
 
 def _index_keys(finding: Interpretation) -> set[str]:

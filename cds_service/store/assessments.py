@@ -22,7 +22,7 @@ from cds_service.domain.patients import Patient
 from cds_service.store import audit, facets
 from cds_service.store import patients as patient_store
 from cds_service.store.audit import Action
-from cds_service.store.database import insert_new
+from cds_service.store.database import insert, insert_new, insert_rows
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.facets import Facets
 from cds_service.store.legacy_findings import in_current_format
@@ -71,6 +71,7 @@ _ADD_TERM = assessment_terms.insert().from_select(
         assessments.c.number,
     ).where(_THE_ASSESSMENT),
 )
+assessment_terms.add_is_dependent_on(assessments)
 _REASONING_BY_ID = sa.select(*assessments.c["evidence", "risk"]).where(_THE_ASSESSMENT)
 
 
@@ -99,31 +100,35 @@ def add(
     network: str | None = None,
     risk: AfRisk | None = None,
     statements: Sequence[Statement] = (),
+    *,
+    is_new: bool = False,
 ) -> bool:
-    """Store an assessment with its audit event. Return False if a concurrent request was first."""
-    added = insert_new(
-        db,
-        assessments,
-        id=assessment.id,
-        patient_id=assessment.patient.id,
-        analysis_id=analysis_id,
-        network=network,
-        code_version=CODE_VERSION,
-        evidence=evidence,
-        risk=risk,
-        resource=assessment.resource,
-        created_at=issued_at,
-        site=assessment.patient.site,
+    """Store an assessment with its audit event. Return False if a concurrent request was first.
+
+    `is_new` says that this transaction added the analysis, so no request can have been first.
+    """
+    row = {
+        "id": assessment.id,
+        "patient_id": assessment.patient.id,
+        "analysis_id": analysis_id,
+        "network": network,
+        "code_version": CODE_VERSION,
+        "evidence": evidence,
+        "risk": risk,
+        "resource": assessment.resource,
+        "created_at": issued_at,
+        "site": assessment.patient.site,
         **assessment.facets.columns(),
-    )
-    if added:
-        if terms := facets.search_terms(statements):
-            db.execute(_ADD_TERM, [term | {"id": assessment.id} for term in terms])
-        entity = f"RiskAssessment/{assessment.id}"
-        audit.record(
-            db, agent, audit.Action.ASSESS, assessment.patient, entity, assessment.resource
-        )
-    return added
+    }
+    if is_new:
+        insert(db, assessments, **row)
+    elif not insert_new(db, assessments, **row):
+        return False
+    terms = facets.search_terms(statements)
+    insert_rows(db, _ADD_TERM, [term | {"id": assessment.id} for term in terms])
+    entity = f"RiskAssessment/{assessment.id}"
+    audit.record(db, agent, audit.Action.ASSESS, assessment.patient, entity, assessment.resource)
+    return True
 
 
 def find(

@@ -7,7 +7,8 @@ import select
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -23,6 +24,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from cds_service.domain.errors import SetupError
 from cds_service.settings import Settings
 from cds_service.store import deadlines
+from cds_service.store.tables import metadata
 
 T = TypeVar("T")
 
@@ -36,12 +38,13 @@ _TRANSACTION = "transaction"
 _write_failed = mmap.mmap(-1, 1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Transaction:
-    """What `after_commit` and `read_once` keep while a transaction is open."""
+    """What `after_commit`, `read_once` and `batched` keep while a transaction is open."""
 
     callbacks: set[Callable[[], None]] = field(default_factory=set)
     results: dict[object, Any] = field(default_factory=dict)
+    unsent: dict[sa.Insert, list[Mapping[str, Any]]] | None = None
 
 
 class Database:
@@ -196,7 +199,7 @@ def read_once(db: sa.Connection, key: object, read: Callable[[], T]) -> T:
 
     It is for settings, which each ECG of a batch consults. Whoever changes one calls `read_again`.
     """
-    results = db.get_execution_options().get(_TRANSACTION, _Transaction()).results
+    results = _state_of(db).results
     if key not in results:
         results[key] = read()
     result: T = results[key]
@@ -205,15 +208,57 @@ def read_once(db: sa.Connection, key: object, read: Callable[[], T]) -> T:
 
 def read_again(db: sa.Connection) -> None:
     """Discard what `read_once` has read in this transaction."""
-    db.get_execution_options()[_TRANSACTION].results.clear()
+    _state_of(db).results.clear()
 
 
-def insert(db: sa.Connection, table: sa.Table, **values: Any) -> None:
-    db.execute(_insert(table), values)
+def _state_of(db: sa.Connection) -> _Transaction:
+    """Return a transaction's state. A connection that only reads keeps none."""
+    return db.get_execution_options().get(_TRANSACTION) or _Transaction()
+
+
+@contextmanager
+def batched(db: sa.Connection) -> Iterator[None]:
+    """Collect the rows of `insert` and `insert_rows`, and send each statement once for all of them.
+
+    They are sent before any other statement runs, so a query sees what it would without this.
+    """
+    state = _state_of(db)
+
+    def send(*_event: object) -> None:
+        if unsent := state.unsent:
+            state.unsent = defaultdict(list)
+            for statement in sorted(unsent, key=lambda each: _insertion_order()[each.table]):
+                db.execute(statement, unsent[statement])
+
+    state.unsent = defaultdict(list)
+    sa.event.listen(db, "before_execute", send)
+    try:
+        yield
+        send()
+    finally:
+        state.unsent = None
 
 
 @cache
-def _insert(table: sa.Table) -> sa.Executable:
+def _insertion_order() -> dict[object, int]:
+    """Number the tables so that each comes after those that it depends on."""
+    return {table: place for place, table in enumerate(metadata.sorted_tables)}
+
+
+def insert_rows(db: sa.Connection, statement: sa.Insert, rows: list[dict[str, Any]]) -> None:
+    """Run an INSERT for each row. If it selects from a table, its own must depend on that one."""
+    if rows and (unsent := _state_of(db).unsent) is not None:
+        unsent[statement] += rows
+    elif rows:
+        db.execute(statement, rows)
+
+
+def insert(db: sa.Connection, table: sa.Table, **values: Any) -> None:
+    insert_rows(db, _insert(table), [values])
+
+
+@cache
+def _insert(table: sa.Table) -> sa.Insert:
     return table.insert().inline()  # An inline INSERT does not fetch the new row's key.
 
 

@@ -222,8 +222,8 @@ _MAX_OF_OTHER_PATIENTS = 200
 
 _PERSON: sa.BindParameter[list[str]] = sa.bindparam("person", expanding=True)
 _CORRECTED = sa.select(ecg_versions.c.ecg_id).where(ecg_versions.c.corrects == sa.true())
-_HASHES_OF_CORRECTIONS = _CORRECTED.with_only_columns(ecg_versions.c.content_hash).where(
-    ecg_versions.c.ecg_id == sa.bindparam("ecg_id")
+_HASHES_OF_CORRECTIONS = _CORRECTED.add_columns(ecg_versions.c.content_hash).where(
+    ecg_versions.c.ecg_id.in_(sa.bindparam("ids", expanding=True))
 )
 _CORRECTED_OR_RETRACTED = sa.union(
     _CORRECTED.where(ecg_versions.c.patient_id.in_(_PERSON)),
@@ -277,9 +277,20 @@ def corrected_or_retracted(
     return set(db.scalars(_CORRECTED_OR_RETRACTED, chosen))
 
 
-def amended_to(db: sa.Connection, identities: Sequence[Patient], ecg_id: str) -> list[str]:
-    """Return the ids of a patient's ECGs that were amended, and have the same samples as this."""
-    if not (hashes := set(db.scalars(_HASHES_OF_CORRECTIONS, {"ecg_id": ecg_id}))):
+def hashes_of_corrections(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, set[str]]:
+    """Return the hashes of the samples in the messages that correct each of some ECGs."""
+    found = defaultdict(set)
+    rows = db.execute(_HASHES_OF_CORRECTIONS, {"ids": list(ecg_ids)}) if ecg_ids else ()
+    for ecg_id, content_hash in rows:
+        found[ecg_id].add(content_hash)
+    return found
+
+
+def amended_with(
+    db: sa.Connection, identities: Sequence[Patient], hashes: Collection[str]
+) -> list[str]:
+    """Return the ids of a patient's ECGs that were amended, and have samples with these hashes."""
+    if not hashes:
         return []
     is_amended = withdrawal_reason(ecgs.c.id) == Withdrawal.AMENDED.value
     return [

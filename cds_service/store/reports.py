@@ -16,6 +16,7 @@ from cds_service.domain.ecgs import Withdrawal
 from cds_service.domain.reports import Report, ReportStatus
 from cds_service.store import analyses, assessments
 from cds_service.store import patients as patient_store
+from cds_service.store.database import insert_rows
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.paging import one_of_many
 from cds_service.store.tables import UtcDateTime, ecgs, patients, reports, unread_statements
@@ -52,16 +53,15 @@ _STAMP: dict[str, sa.ColumnElement[Any]] = {
     .scalar_subquery(),
 }
 _ADD = {
-    dialect: reports.insert()
-    .from_select(
+    dialect: reports.insert().from_select(
         [*_OF_ASSESSMENT, *_OF_ECG, "updated_at"],
         sa.select(*_OF_ASSESSMENT.values(), *_OF_ECG.values(), stamp)
         .select_from(ecgs.join(patients))
         .where(ecgs.c.id == sa.bindparam("ecg"), ~sa.exists().where(reports.c.ecg_id == ecgs.c.id)),
     )
-    .returning(reports.c.number)
     for dialect, stamp in _STAMP.items()
 }
+_ADD_UNLESS_THERE = {dialect: add.returning(reports.c.number) for dialect, add in _ADD.items()}
 _COPIED = "number", "site", "is_backload", "priority", "taken_at"
 _INDEX_STATEMENT = unread_statements.insert().from_select(
     [*_COPIED, "code"],
@@ -69,6 +69,7 @@ _INDEX_STATEMENT = unread_statements.insert().from_select(
         reports.c.ecg_id == sa.bindparam("ecg"), reports.c.status == ReportStatus.PRELIMINARY.value
     ),
 )
+unread_statements.add_is_dependent_on(reports)
 _ROWS = sa.select(
     *reports.c["ecg_id", "version", "updated_at", "is_backload"],
     *patients.c["site", "system", "value"],
@@ -76,10 +77,11 @@ _ROWS = sa.select(
 ).join_from(reports, patients)
 
 
-def note_assessment(db: sa.Connection, assessment: Assessment) -> bool:
+def note_assessment(db: sa.Connection, assessment: Assessment, *, is_first: bool = False) -> bool:
     """Bring a report up to date with an assessment that was just issued.
 
-    Return whether that made a new version, as opposed to a mere change of the chart.
+    Return whether that made a new version, as opposed to a mere change of the chart. `is_first`
+    says that the ECG is known to have no report yet.
     """
     analysis, finding = assessment.analysis, assessment.finding
     severity, priority = finding.severity, PRIORITIES[finding.severity]
@@ -94,7 +96,9 @@ def note_assessment(db: sa.Connection, assessment: Assessment) -> bool:
         "status": ReportStatus.of(finding).value,
     }
     parameters = {f"new_{name}": new[name] for name in new} | {"ecg": analysis.ecg.id}
-    if db.scalar(_ADD[db.dialect.name], parameters):
+    if is_first:
+        insert_rows(db, _ADD[db.dialect.name], [parameters])
+    if is_first or db.scalar(_ADD_UNLESS_THERE[db.dialect.name], parameters):
         _index_statements(db, assessment, is_new=True)
         return True
 
@@ -144,7 +148,7 @@ def _index_statements(db: sa.Connection, assessment: Assessment, *, is_new: bool
     if not is_new:
         number = sa.select(reports.c.number).filter_by(ecg_id=ecg_id).scalar_subquery()
         db.execute(unread_statements.delete().filter_by(number=number))
-    db.execute(_INDEX_STATEMENT, [{"ecg": ecg_id, "statement": code} for code in codes])
+    insert_rows(db, _INDEX_STATEMENT, [{"ecg": ecg_id, "statement": code} for code in codes])
 
 
 def find(db: sa.Connection, ecg_id: str) -> Report | None:

@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from cds_service.domain import now
 from cds_service.domain.destinations import REPORT, Destination
 from cds_service.domain.patients import Patient
-from cds_service.store.database import insert_new
+from cds_service.store.database import insert_new, read_again, read_once
 from cds_service.store.tables import UtcDateTime, client_keys, deliveries, ecgs, webhooks
 
 # Destinations. The last row of a name is the one that counts.
@@ -40,12 +40,17 @@ _AT_SITE = _CURRENT.where(webhooks.c.site == sa.bindparam("site"))
 
 def add(db: sa.Connection, destination: Destination) -> None:
     db.execute(webhooks.insert(), asdict(destination) | {"created_at": now()})
+    read_again(db)
 
 
 def ever_set(db: sa.Connection, site: str | None = None) -> list[Destination]:
     """Return the destinations, including those that were removed."""
-    rows = db.execute(_CURRENT) if site is None else db.execute(_AT_SITE, {"site": site})
-    return [msgspec.convert(row, Destination, from_attributes=True) for row in rows]
+
+    def read() -> list[Destination]:
+        rows = db.execute(_CURRENT) if site is None else db.execute(_AT_SITE, {"site": site})
+        return [msgspec.convert(row, Destination, from_attributes=True) for row in rows]
+
+    return read_once(db, (webhooks, site), read)
 
 
 def in_force(db: sa.Connection, site: str | None = None) -> list[Destination]:

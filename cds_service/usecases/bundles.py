@@ -132,5 +132,5 @@ def _ingest(db: sa.Connection, ctx: RequestContext, entry: BundleEntry) -> Entry
             raise SeveralMatchError(f"If-None-Exist matches {len(found)} of this patient's ECGs")
         if found:
             return EntryResult(found[0], accepted=False)
-    intake = ingest.receive(db, ctx, message, entry.update, unattended=True)
+    intake = ingest.receive(db, ctx, message, entry.update, unattended=True, is_locked=True)
     return EntryResult(intake.stored, True, intake)

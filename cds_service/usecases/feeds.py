@@ -117,7 +117,13 @@ def store_batch(
             try:
                 with db.begin_nested():
                     intake = ingest.receive(
-                        db, ctx, submission, ChartUpdate(), claim=claim, unattended=True
+                        db,
+                        ctx,
+                        submission,
+                        ChartUpdate(),
+                        claim=claim,
+                        unattended=True,
+                        is_locked=True,
                     )
             except TRANSIENT:
                 raise

@@ -38,10 +38,14 @@ _REMEDY = (
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
-    """The chart after an update. `notes` name any correction of the birth date or sex."""
+    """The chart after an update. `notes` name any correction of the birth date or sex.
+
+    `is_unreferenced` says that the patient is new and linked to nobody, so they have no records.
+    """
 
     chart: Chart
     notes: tuple[str, ...] = ()
+    is_unreferenced: bool = False
 
 
 def record(
@@ -96,7 +100,7 @@ def record(
         # The message is newer than whatever is stored under the patient's other identities.
         chart = replace(chart, context=chart.updated(update).context)
     notes = (f"The Patient resource changed the {what} on record." for what in corrected)
-    return Recorded(chart, tuple(notes))
+    return Recorded(chart, tuple(notes), is_unreferenced and not chart.aliases)
 
 
 def record_from_adt(

@@ -79,14 +79,20 @@ def assess_later(
 
 def assess_now(ctx: RequestContext, submission: Submission, update: ChartUpdate) -> bytes:
     """Store an ECG, wait for its analysis, and return the RiskAssessment."""
-    app = ctx.app
+    app, recording = ctx.app, submission.recording
     deadline = time.monotonic() + app.settings.wait_s
 
     def store(claim: bool) -> tuple[IntakeResult, list[work.Job]]:
+        finding = None
+        if claim and recording and recording.duration_s <= _LONGEST_STRIP_S:
+            # A strip is analysed first, so that one commit stores it together with its result.
+            finding = work.try_analysis(recording, ctx.active)
         with app.database.writing() as db:
             intake = receive(db, ctx, submission, update, claim=claim)
-        job = work.Job(intake.job_id, ctx.active, intake.stored, submission.recording)
-        return intake, [job] if intake.job_is_new else []
+            job = work.Job(intake.job_id, ctx.active, intake.stored, recording)
+            if finding and intake.job_is_new:
+                work.store_results(db, [(job, finding)])
+        return intake, [job] if intake.job_is_new and not finding else []
 
     intake = ctx.dispatcher.run_awaited(store, deadline)
     patient = submission.patient
@@ -255,14 +261,16 @@ def receive(
     claim: bool = False,
     retry_failed: bool = True,
     unattended: bool = False,
+    is_locked: bool = False,
 ) -> IntakeResult:
     """Store an ECG and its job, within the caller's transaction.
 
     With `claim`, the caller runs a new job itself. With `retry_failed`, a resend reopens a job that
     has failed. `unattended` says that nobody waits for the result, so an urgent one goes to the
-    webhooks.
+    webhooks. `is_locked` says that the caller holds `corrections.keys_to_lock`.
     """
-    patients.lock_keys(db, corrections.keys_to_lock(submission))
+    if not is_locked:
+        patients.lock_keys(db, corrections.keys_to_lock(submission))
     patient = submission.patient
     recorded = identity.record(db, ctx.agent, patient, replace(update, name=None), is_locked=True)
     chart, notes = recorded.chart, recorded.notes
@@ -275,7 +283,7 @@ def receive(
         )
     name = update.stated_name or submission.name
     submission = replace(submission, notes=(*submission.notes, *notes), name=name)
-    earlier = _stored_already(db, submission, chart)
+    earlier = None if recorded.is_unreferenced else _stored_already(db, submission, chart)
     stored = earlier or _store(db, ctx, submission)
     # A worker locks its jobs before their patients. The same order here avoids a deadlock.
     intake = _with_job(

@@ -14,7 +14,6 @@ import sqlalchemy as sa
 from cds_service.domain import derive_id
 from cds_service.domain.assessments import Analysis, finding_for, urgency_of, urgent_findings_in
 from cds_service.domain.errors import UnusableError
-from cds_service.domain.patients import Patient
 from cds_service.domain.reports import Report
 from cds_service.settings import Settings
 from cds_service.store import analyses, audit, ecgs, jobs, patients, reports, reviews
@@ -165,14 +164,13 @@ def keep_after_amendment(
     db: sa.Connection,
     network: AfNetwork,
     agent: str,
-    identities: Sequence[Patient],
+    amended: Sequence[str],
     automated: Reading,
 ) -> Report | None:
-    """Give a new ECG the over-read of the one that it amends, if it has the same samples.
+    """Give a new ECG the over-read of those that it has `amended`, which have the same samples.
 
     Returns its report, or None if the models' reading stands.
     """
-    amended = ecgs.amended_to(db, identities, automated.ecg.id)
     read = filter(None, (analyses.over_read_of(db, old, automated.models) for old in amended))
     if not (last := max(read, key=lambda each: each.review_number or 0, default=None)):
         return None

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,8 +16,8 @@ from cds_service.domain.errors import SetupError
 from cds_service.domain.jobs import JobState, Lane, Queue, StoredJob
 from cds_service.domain.patients import Chart
 from cds_service.settings import Settings
-from cds_service.store import analyses, audit, ecgs, jobs, patients
-from cds_service.store.database import Database, is_refused_write
+from cds_service.store import analyses, audit, ecgs, jobs, patients, webhooks
+from cds_service.store.database import Database, batched, is_refused_write
 from cds_service.usecases.assessing import assess, assess_alarm
 from cds_service.usecases.changes import announce_if_urgent
 from cds_service.usecases.context import AppContext
@@ -35,6 +36,7 @@ from inference.signal.recording import Recording, RecordingError
 AGENT = "service"
 RETRY_AFTER = timedelta(seconds=1)
 ALARM_POLL_S = 0.2
+AWAITED_POLL_S = 0.02  # the processor time after which a batch looks for an awaited job
 
 log = logging.getLogger(__name__)
 
@@ -114,11 +116,13 @@ def run_claimed(app: AppContext, claimed: Sequence[Job]) -> None:
     unfinished = {job.id for job in claimed}
     keep_leases = _lease_keeper(app, unfinished)
     findings, refused_by_storage = [], set()
+    polled_at = time.thread_time()
     for position, job in enumerate(claimed):
         try:
-            if position:
-                keep_leases()
-                run_next(app, [Lane.AWAITED])  # A request need not wait for a whole batch.
+            if position and time.thread_time() - polled_at > AWAITED_POLL_S:
+                # A request need not wait for a whole batch. While some do, each turn has a poll.
+                polled_at = polled_at if run_next(app, [Lane.AWAITED]) else time.thread_time()
+            keep_leases()
             finding = analyze_stored(
                 app.database,
                 app.settings,
@@ -177,6 +181,14 @@ def analyze_stored(
     return analyze_for_chart(recording, models, heartbeat)
 
 
+def try_analysis(recording: Recording, active: ActiveModels) -> Interpretation | None:
+    """Analyse an ECG that has no job yet. A failure is left for its job to repeat and to log."""
+    try:
+        return analyze_for_chart(recording, active.models)
+    except Exception:
+        return None
+
+
 def store_results(
     db: sa.Connection, findings: Sequence[tuple[Job, Interpretation | Triage]]
 ) -> None:
@@ -184,12 +196,18 @@ def store_results(
     without_result = jobs.finish(db, [job.id for job, _ in findings], JobState.DONE)
     findings = [(job, finding) for job, finding in findings if job.id in without_result]
     inputs = [job.stored for job, _ in findings]
-    history = jobs.of_ecgs(db, {stored.ecg.id for stored in inputs})
     # A withdrawal or a review comes wholly before or after. An alarm waits for neither.
-    patients.lock(db, *{stored.patient for stored in inputs if not stored.ecg.alarm})
+    readings = [stored for stored in inputs if not stored.ecg.alarm]
+    patients.lock(db, *{stored.patient for stored in readings})
+    history = jobs.of_ecgs(db, {stored.ecg.id for stored in inputs})
     charts = patients.charts_of(db, {stored.patient for stored in inputs})
-    for job, finding in findings:
-        _store(db, job, finding, charts[job.stored.patient], history[job.stored.ecg.id])
+    corrected = ecgs.hashes_of_corrections(db, [each.ecg.id for each in readings])
+    for site in {stored.patient.site for stored in readings}:
+        webhooks.ever_set(db, site)  # It is read once. Doing so now saves splitting the batch.
+    with batched(db) if len(readings) > 1 else nullcontext():
+        for job, finding in findings:
+            ecg_id, chart = job.stored.ecg.id, charts[job.stored.patient]
+            _store(db, job, finding, chart, history[ecg_id], corrected[ecg_id])
 
 
 def finish_reanalysis(app: AppContext, site: str | None) -> int:
@@ -265,6 +283,7 @@ def _store(
     finding: Interpretation | Triage,
     chart: Chart,
     its_jobs: Sequence[StoredJob],
+    corrected_hashes: Collection[str],
 ) -> None:
     """Store a job's analysis and its assessment, and queue any webhook."""
     active, stored = job.active, job.stored
@@ -275,10 +294,11 @@ def _store(
         assess_alarm(db, AGENT, verdict, patient, chart)
     else:
         analyses.add(db, reading := Analysis(job.id, stored.ecg, digest, finding))
+        is_first = len(its_jobs) <= 1
         assessment = assess(db, active.network, AGENT, reading, patient, chart, is_new=True)
-        if is_first := len(its_jobs) <= 1:
-            identities = chart.identities_of(patient)
-            report = keep_after_amendment(db, active.network, AGENT, identities, reading)
+        if is_first:
+            amended = ecgs.amended_with(db, chart.identities_of(patient), corrected_hashes)
+            report = keep_after_amendment(db, active.network, AGENT, amended, reading)
         else:
             report = keep_after_reanalysis(db, active.network, reading)
         assessment = report.assessment if report else assessment

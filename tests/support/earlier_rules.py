@@ -11,16 +11,16 @@ inference.analysis.RULES_VERSION -= 1
 from cds_service.usecases import work
 from inference import Statement
 
-def analyze_stored(*arguments, analyze=work.analyze_stored):
+def analyze_for_chart(*arguments, analyze=work.analyze_for_chart):
     found = analyze(*arguments)
-    if getattr(found, "duration_s", None) == 11:
+    if found.duration_s == 11:
         return type(found)(type(found.rhythm)("unreadable"), 11.0, "Missed")
-    if getattr(found, "duration_s", None) == 12:
+    if found.duration_s == 12:
         run = Statement("ventricular-run", "A ventricular run")
         return type(found)(type(found.rhythm)("other"), 12.0, statements=(run,))
     return found
 
-work.analyze_stored = analyze_stored
+work.analyze_for_chart = analyze_for_chart
 from cds_service.cli import main
 main()
 """

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pyagrum
 import pytest
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
@@ -16,7 +17,7 @@ from cds_service.domain.errors import SetupError
 from cds_service.domain.jobs import JobState, Lane, Queue
 from cds_service.domain.patients import Patient
 from cds_service.store import blobs, ecgs, jobs, patients, tables
-from cds_service.store.database import read_again, read_once
+from cds_service.store.database import batched, insert, read_again, read_once
 from inference.models import ModelSet
 from tests.support.messages import ecg, extensions
 from tests.support.stored import audit_command, open_database
@@ -57,6 +58,28 @@ def test_a_setting_is_read_once_in_a_transaction_and_afresh_outside_it(database)
         assert twice(db) == [2, 2]
     with database.reading() as db:
         assert twice(db) == [3, 4]
+
+
+def test_batched_rows_go_in_one_statement_parents_first_and_before_any_query(database):
+    sent = []
+
+    def add(db, who):  # The chart comes first, although it refers to the patient.
+        insert(db, tables.charts, patient_id=who, chart={}, created_at=now())
+        insert(db, tables.patients, id=who, site="default", system="", value=who)
+
+    def count(db):
+        return db.scalar(sa.select(sa.func.count()).select_from(tables.charts))
+
+    with database.writing() as db, batched(db):
+        sa.event.listen(db, "before_cursor_execute", lambda *event: sent.append(event[2]))
+        add(db, "1")
+        add(db, "2")
+        assert sent == []
+        assert count(db) == 2
+        add(db, "3")
+    assert [each.split()[2] for each in sent if "INSERT" in each] == ["patients", "charts"] * 2
+    with database.reading() as db:
+        assert count(db) == 3
 
 
 def test_a_connection_that_the_server_has_just_ended_is_replaced(deploy):
