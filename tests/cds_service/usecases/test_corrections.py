@@ -3,7 +3,6 @@
 import pytest
 
 from cds_service.cli.examples import bundle, hook_call, patient
-from cds_service.domain import now
 from cds_service.domain.patients import Patient
 from tests.support.messages import APRIL, ASSESS, MARCH, ecg, finding, issue, numbered, pair
 
@@ -165,7 +164,7 @@ def test_merged_patients_share_their_ecgs_until_they_are_unmerged(service, who):
 def test_a_merged_record_takes_the_survivors_age_and_keeps_its_record_number(embedded, who):
     number = {"system": "urn:mrn", "value": who}
     by_number = embedded.assess(ecg("flat", who) | {"subject": {"identifier": number}})
-    for name, born in (f"{who}-old", "1900"), (who, f"{now().year - 6}"):
+    for name, born in (f"{who}-old", "1900"), (who, "2020"):
         person = patient(name, "male", born) | {"identifier": [number]}
         embedded.assess(bundle(ecg("flat", name, APRIL), person))
     assert by_number not in embedded.search(who)

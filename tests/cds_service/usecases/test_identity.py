@@ -97,12 +97,12 @@ def verdict_on(service, listener, pid):
 
 
 def test_a_monitors_bare_number_is_no_fhir_id(embedded, listener, who):
-    register(embedded, who, GIRL)
+    register(embedded, who, girl := ("female", f"{now().year - 6}-05-04"))
     his = verdict_on(embedded, listener, f"{who}||||19400203|M")
 
     assert finding(his) == "false"
     assert his["subject"]["identifier"] == {"system": NO_AUTHORITY, "value": who}
-    assert (embedded.search(who), on_record(embedded, who)) == ([], GIRL)
+    assert (embedded.search(who), on_record(embedded, who)) == ([], girl)
     might_be_hers = verdict_on(embedded, listener, who)
     assert finding(might_be_hers) == "uncertain"
     assert "may be that of a child" in reasons(might_be_hers)
