@@ -10,18 +10,22 @@ from pathlib import Path
 import click
 
 from benchmarks import (
+    agreement,
     alarms,
     audit,
     cards,
     clocks,
     faults,
+    fuzzing,
     holter,
     hooks,
+    hosts,
     importing,
     load,
     memory,
     monitors,
     network,
+    openapi,
     outages,
     report_pdf,
     search,
@@ -42,6 +46,7 @@ SUITES = {
     "alarms": alarms.run,
     "monitors": monitors.run,
     "clocks": clocks.run,
+    "agreement": agreement.run,
     "stalls": stalls.run,
     "holter": holter.run,
     "report-pdf": report_pdf.run,
@@ -54,6 +59,9 @@ SUITES = {
     "memory": memory.run,
     "outages": outages.run,
     "faults": faults.run,
+    "hosts": hosts.run,
+    "openapi": openapi.run,
+    "fuzzing": fuzzing.run,
 }
 
 

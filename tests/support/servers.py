@@ -1,4 +1,4 @@
-"""PostgreSQL, Redis and RabbitMQ servers of one's own, on loopback, to stop and start at will."""
+"""PostgreSQL, Redis and RabbitMQ servers of one's own, to stop and start at will."""
 
 import os
 import shutil
@@ -19,7 +19,8 @@ _PLACES = [
     "/usr/lib/rabbitmq/bin",
 ]
 # PostgreSQL refuses to run as root.
-_ACCOUNT = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
+_NOBODY = 65534
+_ACCOUNT = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.getuid() == 0 else {}
 
 
 def program(name):
@@ -29,13 +30,21 @@ def program(name):
 
 
 class Server(Processes):
-    def __init__(self, folder):
+    """A server on loopback, or on a host of `benchmarks/namespaces.py`."""
+
+    def __init__(self, folder, host=None):
         super().__init__(folder)
-        self.port = free_port()
+        if _ACCOUNT:
+            os.chown(folder, _NOBODY, _NOBODY)
+        self.host, self.port = host, free_port()
+        self.address = host.address if host else "127.0.0.1"
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
 
     def spawn(self, name, *arguments):
-        return self.launch(program(name), *arguments, **_ACCOUNT)
+        if not self.host:
+            return self.launch(program(name), *arguments, **_ACCOUNT)
+        as_nobody = "setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"
+        return self.launch(*self.host.prefix, *as_nobody, program(name), *arguments)
 
     def wait(self):
         self.wait_until(self.answers, self.processes[-1], 180)
@@ -46,14 +55,15 @@ class Postgres(Server):
 
     @property
     def url(self):
-        return f"postgresql://faults@127.0.0.1:{self.port}/postgres"
+        return f"postgresql://faults@{self.address}:{self.port}/postgres"
 
     def start(self):
         if not (self.folder / "data").exists():
             self.spawn("initdb", "-Ufaults", "-Atrust", "-EUTF8", "--no-sync", "data").wait()
             self.processes.clear()
+            (self.folder / "data" / "pg_hba.conf").write_text("host all all samenet trust")
         # Without fsync a commit still survives a crash of the server, since the host stays up.
-        address = "-h", "127.0.0.1", "-p", self.port, "-k", ""
+        address = "-h", self.address, "-p", self.port, "-k", ""
         self.spawn("postgres", "-D", "data", "--fsync=off", *address)
 
     def answers(self):
@@ -70,16 +80,18 @@ class Broker(Server):
 class Redis(Broker):
     @property
     def url(self):
-        return f"redis://127.0.0.1:{self.port}/0"
+        return f"redis://{self.address}:{self.port}/0"
 
     def start(self):
-        self.spawn("redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "")
+        address = "--bind", self.address, "--port", self.port
+        protected = "no" if self.host else "yes"  # It would refuse the other hosts.
+        self.spawn("redis-server", *address, "--protected-mode", protected, "--save", "")
 
 
 class RabbitMq(Broker):
     @property
     def url(self):
-        return f"amqp://guest:guest@127.0.0.1:{self.port}//"
+        return f"amqp://guest:guest@{self.address}:{self.port}//"
 
     def start(self):
         names = free_port()
@@ -89,10 +101,11 @@ class RabbitMq(Broker):
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
             "RABBITMQ_LOG_BASE": str(self.folder),
             "RABBITMQ_NODENAME": "faults@localhost",
-            "RABBITMQ_NODE_IP_ADDRESS": "127.0.0.1",
+            "RABBITMQ_NODE_IP_ADDRESS": self.address,
             "RABBITMQ_NODE_PORT": str(self.port),
             "RABBITMQ_DIST_PORT": str(free_port()),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",
+            "RABBITMQ_SERVER_START_ARGS": "-rabbit loopback_users []",
             "ERL_EPMD_PORT": str(names),
         }
         self.spawn("epmd", "-address", "127.0.0.1", "-port", names)
@@ -108,8 +121,6 @@ def started(*kinds):
         servers = []
         for kind in kinds:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            if _ACCOUNT:
-                os.chown(folder, _ACCOUNT["user"], _ACCOUNT["group"])
             servers.append(server := kind(folder))
             stack.callback(server.kill)
             server.start()
