@@ -29,6 +29,8 @@ from tests.support.messages import ecg
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "100")
 # The service may refuse what the description allows, since that is only an outline.
 _NOT_CHECKED = "positive_data_acceptance"
+# OpenAPI cannot say that a status has a body unless this was asked for.
+_NO_BODY = "`return=minimal`"
 _DATES = "2020", "ge2020-02", "lt9999-12-31", "gt0001-01-01T00:00:00+14:00", "ne2024,2025"
 _ODD_TEXTS = [each for each in ODD if isinstance(each, str) and each != "\ud800"]
 
@@ -89,7 +91,7 @@ def _with_plausible_values(service: Deployment) -> dict:
         examples = [body for url, body in bodies if re.fullmatch(route, url)]
         for operation in operations.values():
             for parameter in operation["parameters"]:
-                quoted = re.findall("`(.+?)`", parameter["description"])
+                quoted = re.findall("`(.+?)`", parameter["description"].replace(_NO_BODY, ""))
                 usual = [*by_name.get(parameter["name"], ()), *quoted] or ["1"]
                 odd = [{"enum": _ODD_TEXTS}] if parameter["in"] == "query" else []
                 parameter["schema"]["anyOf"] = [{"enum": usual}, {"enum": usual}, *odd, {}]

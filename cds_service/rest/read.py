@@ -5,6 +5,7 @@ from dataclasses import replace
 from uuid import UUID
 
 from flask import Blueprint, Response
+from werkzeug.routing import BaseConverter
 
 from cds_service.audit import trail
 from cds_service.domain.errors import NotFoundError
@@ -36,7 +37,15 @@ WAIT_TO_DRAW_S = 10
 
 _ANY_DEFINITION = f"<any({', '.join(DEFINITION_TYPES)}):resource_type>"
 
+
+class _Name(BaseConverter):
+    """A resource's id in a path. FHIR keeps a leading underscore for words such as `_search`."""
+
+    regex, part_isolating = "[^/_][^/]*", True
+
+
 blueprint = Blueprint("fhir", __name__, url_prefix="/fhir")
+blueprint.record_once(lambda state: state.app.url_map.converters.update(name=_Name))
 blueprint.before_request(check_format)
 blueprint.register_blueprint(ingest.blueprint)
 blueprint.register_blueprint(alarms.blueprint)
@@ -161,7 +170,7 @@ def search_events(ctx: RequestContext) -> Response:
     return _searchset(ctx, trail.search_events(ctx, criteria, query.paging(), audited_query()))
 
 
-@blueprint.get(f"/{_ANY_DEFINITION}/<name>")
+@blueprint.get(f"/{_ANY_DEFINITION}/<name:name>")
 @documented(
     *(
         Operation(f"Read one of our {name}s.", {200: name}, path_values={"resource_type": name})

@@ -32,7 +32,10 @@ class EntryResponse:
 
 
 def fhir_response(resource: bytes, status: int = 200) -> Response:
-    return Response(resource, status, mimetype=MEDIA_TYPE)
+    response = Response(resource, status, mimetype=MEDIA_TYPE)
+    if not resource:  # Some clients parse whatever is labelled as JSON.
+        del response.headers["Content-Type"]
+    return response
 
 
 def with_ehr_urls(ctx: RequestContext, resource_type: str, resource: bytes) -> bytes:

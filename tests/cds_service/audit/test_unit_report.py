@@ -6,7 +6,6 @@ import uuid
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from cds_service.usecases.verdicts import confirm_suppression
 from click.testing import CliRunner
 from scipy.stats import kstest
 
@@ -19,6 +18,7 @@ from cds_service.monitors.gateway_simulator import GatewaySimulator
 from cds_service.settings import Settings
 from cds_service.store import unit_alarms
 from cds_service.usecases.unit_alarms import draw_of
+from cds_service.usecases.verdicts import confirm_suppression
 from tests.support import bedside
 from tests.support.browser import Visitor
 from tests.support.deployment import eventually

@@ -7,6 +7,7 @@ import pytest
 
 from cds_service.app import create_app
 from cds_service.settings import Settings
+from tests.support.messages import ecg
 
 PATH_VALUES = {"id": uuid.uuid4(), "number": 1, "service": "ecg-review", "name": "finding"}
 
@@ -34,6 +35,21 @@ def test_openapi_describes_every_route_and_no_other(app, embedded):
         for method in methods
     }
     assert described == served
+
+
+def test_a_path_allows_only_the_methods_that_openapi_gives(app, embedded):
+    allowed_at = app.url_map.bind("localhost").allowed_methods
+    for path, methods in embedded.get("/openapi.json").json()["paths"].items():
+        allowed = set(allowed_at(path.format(**PATH_VALUES))) - {"HEAD", "OPTIONS"}
+        assert allowed == set(map(str.upper, methods)), path
+
+
+def test_a_minimal_answer_is_not_labelled_as_json(embedded, who):
+    minimal = {"Prefer": "return=minimal"}
+    answer = embedded.post("/fhir/Observation", ecg("flat", who), headers=minimal)
+    assert (answer.status_code, answer.content) == (201, b"")
+    assert "Content-Type" not in answer.headers
+    assert embedded.get(answer.headers["Location"]).ok
 
 
 def test_each_route_asks_for_the_scope_that_openapi_gives(embedded):
