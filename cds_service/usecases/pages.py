@@ -18,7 +18,7 @@ from cds_service.domain.assessments import Assessment
 from cds_service.domain.changes import Changes
 from cds_service.domain.demographics import Demographics
 from cds_service.domain.errors import NotFoundError
-from cds_service.domain.patients import UNIDENTIFIED, Chart, Patient
+from cds_service.domain.patients import IN_CONFLICT, UNIDENTIFIED, Chart, Patient
 from cds_service.domain.reports import Report
 from cds_service.fhir.risk_assessment import advice_as_issued, withdrawal_note
 from cds_service.store import (
@@ -43,7 +43,7 @@ from cds_service.store.cards import misread_ecg_ids
 from cds_service.store.database import Database
 from cds_service.store.monitors import MonitorAlarm
 from cds_service.store.paging import Paging
-from cds_service.usecases import ingest, records
+from cds_service.usecases import adt, ingest, records
 from cds_service.usecases.assessing import verdict_on
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.changes import EcgHistory
@@ -305,7 +305,7 @@ class Board:
 
     @property
     def patients(self) -> list[Patient]:
-        in_beds = [tile.bed.patient for tile in self.tiles if tile.bed.patient]
+        in_beds = [p for t in self.tiles for p in (t.bed.patient, t.bed.adt_patient) if p]
         return [*in_beds, *(a.patient for a in self.waiting), *(a.patient for a in self.assessed)]
 
     @property
@@ -337,7 +337,7 @@ def _read_board(db: sa.Connection, site: str) -> Board:
     def search(criteria: AssessmentCriteria, count: int) -> list[StoredAssessment]:
         return assessment_search.search(db, site, criteria, Paging(count)).items
 
-    site_beds, since = monitors.list_beds(db, site), now() - _ALARM_ON_BED_FOR
+    site_beds, since = adt.beds_of(db, site), now() - _ALARM_ON_BED_FOR
     latest = _latest_alarms(db, site, since)
     listed, recent = latest[:_ALARMS_LISTED], [a for a in latest if a.received_at > since]
     ecg_ids = {alarm.ecg_id for alarm in (*recent, *listed) if alarm.ecg_id}
@@ -406,9 +406,8 @@ def _alarms_for_tile(
 
 
 def _is_of_bed(received: MonitorAlarm, bed: monitors.Bed) -> bool:
-    """Say whether an alarm came from this bed, for the patient who is in it now."""
-    origin = received.alarm.origin
-    is_same_patient = received.patient == bed.patient or (
-        not bed.patient and received.patient.system == UNIDENTIFIED
-    )
-    return bool(origin and origin.bed == bed.name and is_same_patient)
+    """Say whether an alarm came from this bed, for someone who may be the patient in it now."""
+    origin, patient = received.alarm.origin, received.patient
+    is_unnamed = patient.system == UNIDENTIFIED and not bed.patient
+    may_be_theirs = patient == bed.patient or is_unnamed or patient.system == IN_CONFLICT
+    return bool(origin and origin.bed == bed.name and may_be_theirs)
