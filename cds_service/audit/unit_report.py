@@ -164,7 +164,8 @@ def report_on(
         if not monitored and unit not in known:
             others = f"These have: {', '.join(known)}" if known else "No unit has yet"
             raise NotFoundError(f"Unit {unit!r} has sent no alarm to site {site!r}. {others}")
-        tally = _Tally(settings.alarm_sample_share, monitored)
+        sample = unit_alarms.sample_of(db, site, unit, settings.alarm_sample_share, days.interval())
+        tally = _Tally(sample.share, monitored)
         # An alarm can begin before the period or go on after it, so its edges are read too.
         read = days.interval(margin=timedelta(1))
         confirmed_ids = set(db.scalars(verdicts.confirmed_ids(site, read.start)))

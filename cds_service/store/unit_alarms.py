@@ -30,6 +30,9 @@ from cds_service.store.tables import (
 )
 from cds_service.store.worklist import COUNTED_UP_TO, OPEN_FOR
 
+LEAST_SAMPLE = 50
+"""A period's sample has at least this many alarms, or else all. It is our own choice."""
+
 _MESSAGES_AT_ONCE = 5000
 
 _ROW = unit_alarms.c
@@ -184,9 +187,23 @@ class Sample:
     period: Interval[datetime]
 
 
+def sample_of(
+    db: sa.Connection, site: str, unit: str, share: float, period: Interval[datetime]
+) -> Sample:
+    """Return a period's sample, with a larger share if it needs one to reach `LEAST_SAMPLE`."""
+    draws = sa.select(_ROW.draw).filter_by(site=site, unit=unit)
+    draws = draws.where(_ROW.draw.is_not(None), within(_ROW.sounded_at, [period]))
+    # A busy unit has enough, which this finds out without sorting all of its alarms.
+    enough = draws.where(_ROW.is_answered.in_([False, True]), _ROW.draw < share)
+    if share and db.scalar(enough.offset(LEAST_SAMPLE - 1).limit(1)) is None:
+        first_left_out = db.scalar(draws.order_by(_ROW.draw).offset(LEAST_SAMPLE).limit(1))
+        share = first_left_out or 1.0
+    return Sample(site, unit, share, period)
+
+
 @dataclass(frozen=True, slots=True)
 class Drawn:
-    """An alarm of the sample."""
+    """An alarm that has a draw."""
 
     ecg_id: str
     assessment_id: str
@@ -194,9 +211,9 @@ class Drawn:
     draw: float
 
 
-def find_drawn(db: sa.Connection, site: str, ecg_id: str, share: float) -> Drawn | None:
+def find_drawn(db: sa.Connection, site: str, ecg_id: str) -> Drawn | None:
     drawn = sa.select(*_ROW[Drawn.__match_args__]).filter_by(site=site, ecg_id=ecg_id)
-    row = db.execute(drawn.where(_ROW.draw < share)).first()
+    row = db.execute(drawn.where(_ROW.draw.is_not(None))).first()
     return msgspec.convert(row, Drawn, from_attributes=True) if row else None
 
 

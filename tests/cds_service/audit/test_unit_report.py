@@ -172,11 +172,12 @@ def count_messages(database, *messages, zone="UTC"):
     """Report on 2 March, given each message's minutes from noon, phase and verdict."""
     patient = Patient("default", "p")
     with database.writing() as db:
-        for minutes, phase, verdict in messages:
-            key, objection = str(uuid.uuid4()), None if verdict == "false" else "not-false"
+        for number, (minutes, phase, verdict) in enumerate(messages):
+            key, objection = derive_id(number), None if verdict == "false" else "not-false"
             about = key, key, "default", "icu", "bed", patient.id, "vt", "same-id"
             when = phase != "start", NOON + timedelta(minutes=minutes)
-            entry = unit_alarms.Entry(*about, *when, verdict, objection, False, [], None)
+            draw = draw_of(key) if (phase, verdict) == ("start", "false") else None
+            entry = unit_alarms.Entry(*about, *when, verdict, objection, False, [], draw)
             unit_alarms.add(db, entry)
     settings, day = Settings(time_zone=zone), date(2026, 3, 2)
     days = unit_report.Days(day, day, settings.time_zone_of("default"))
@@ -209,9 +210,15 @@ def test_draws_are_uniform():
     assert kstest([draw_of(derive_id(number)) for number in range(5000)], "uniform").pvalue > 0.01
 
 
+@pytest.mark.parametrize(("alarms", "least", "most"), [(7, 7, 7), (90, 50, 50), (900, 70, 110)])
+def test_the_sample_is_a_tenth_but_no_fewer_than_fifty(database, alarms, least, most):
+    found = count_messages(database, *[(number / 2, "start", "false") for number in range(alarms)])
+    assert least <= found.sample.drawn <= most
+
+
 @pytest.mark.parametrize("mode", ["embedded", "redis"], ids=["sqlite", "postgresql"])
 def test_reviewers_judge_the_sample_in_its_order_and_never_the_same_alarm(deploy, mode, browser):
-    service = deploy(mode, alarm_sample_share=1, alarm_deadline_s=60).start()
+    service = deploy(mode, alarm_deadline_s=60).start()
     site = new_site(service)
     sound(site, ASYSTOLE)
     by_ecg = {
