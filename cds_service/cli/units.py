@@ -1,6 +1,7 @@
 """`units`: a hospital unit's alarm settings, and the report on what suppression would gain it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import astuple
 from typing import TYPE_CHECKING
 
@@ -136,7 +137,7 @@ def _print_tables(report: "UnitReport") -> None:
         for each in report.beds[:_BEDS_LISTED]
     ]
     held = "Would be\nheld back"
-    tables = {
+    tables: dict[str, tuple[list[str], Sequence[Sequence[object]]]] = {
         "By type": (
             ["Alarm", "All", "True", "Uncertain", "False", held, "Proved\ntrue", "Now"],
             by_type,

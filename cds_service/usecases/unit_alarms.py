@@ -96,7 +96,7 @@ class BedDays:
         new = {
             (bed.unit, bed.heard_at.astimezone(self._zone).date(), bed.name)
             for bed in heard
-            if bed.unit and bed.channels
+            if bed.unit and bed.channels and bed.heard_at
         } - self._recorded
         if not new:
             return
