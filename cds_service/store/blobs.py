@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
 
@@ -20,9 +20,15 @@ from cds_service.store.tables import blobs, model_sets
 
 PART_BYTES = 2 * 1024 * 1024
 HOLD = timedelta(minutes=1)
+SMALL_BYTES = 512 * 1024
 
 _PART = sa.select(blobs.c.data).where(
     blobs.c.sha256 == sa.bindparam("sha256"), blobs.c.part == sa.bindparam("part")
+)
+_SMALL = sa.select(*blobs.c["sha256", "data"]).where(
+    blobs.c.sha256.in_(sa.bindparam("hashes", expanding=True)),
+    blobs.c.part == 0,
+    sa.func.length(blobs.c.data) <= SMALL_BYTES,
 )
 
 
@@ -99,6 +105,11 @@ def parts(db: sa.Connection, sha256: str) -> Iterator[bytes]:
 
 def get(db: sa.Connection, sha256: str) -> bytes:
     return b"".join(parts(db, sha256))
+
+
+def get_small(db: sa.Connection, hashes: Collection[str]) -> dict[str, bytes]:
+    """Return those of some blobs that have at most `SMALL_BYTES`, in one query."""
+    return dict(db.execute(_SMALL, {"hashes": list(hashes)}).all())
 
 
 def count_parts(db: sa.Connection, sha256: str) -> int:

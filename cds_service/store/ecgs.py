@@ -59,6 +59,7 @@ class StoredEcg:
     """An ECG with its patient, and the blobs that hold its Observation and any signal files.
 
     Once those are purged, `final_job` is the last job that it had, and it can have no other.
+    `prefetched` is the Observation itself, if it was read in advance.
     """
 
     ecg: Ecg
@@ -70,6 +71,7 @@ class StoredEcg:
     is_backload: bool = False
     name: StatedName | None = None
     order: Hl7Order | None = None
+    prefetched: bytes | None = None
 
     @property
     def purged(self) -> bool:

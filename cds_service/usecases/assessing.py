@@ -59,11 +59,11 @@ def assess(
     patient: Patient,
     chart: Chart,
     *,
-    is_new: bool = False,
+    is_first: bool = False,
 ) -> Assessment:
     """Return the assessment. A new one is made only for a new analysis, evidence or network.
 
-    `is_new` says that this transaction added the analysis, so no assessment need be looked for.
+    `is_first` says that this transaction added the ECG's first analysis, so nothing refers to it.
     """
     facts = chart.context.facts()
     evidence = chart.context.evidence_on(analysis.ecg.day, analysis.ecg.setting, facts)
@@ -73,7 +73,7 @@ def assess(
         # score, that fact is left out, so that it causes no new assessment.
         evidence = evidence.without_stroke_fields
     assessment_id = _id_of(network, analysis.id, patient, evidence, facts)
-    if not is_new and (known := assessments.find(db, assessment_id, analysis)):
+    if not is_first and (known := assessments.find(db, assessment_id, analysis)):
         if assessments.make_current(db, agent, patient, analysis.ecg.id, assessment_id):
             _update_report(db, patient.site, known)
         return known
@@ -93,13 +93,16 @@ def assess(
         network.digest,
         risk,
         assessment.finding.statements,
+        is_new=is_first,
     ):
-        _update_report(db, patient.site, assessment)
+        _update_report(db, patient.site, assessment, is_first=is_first)
     return assessment
 
 
-def _update_report(db: sa.Connection, site: str, assessment: Assessment) -> None:
-    if reports.note_assessment(db, assessment):
+def _update_report(
+    db: sa.Connection, site: str, assessment: Assessment, *, is_first: bool = False
+) -> None:
+    if reports.note_assessment(db, assessment, is_first=is_first):
         queue_report(db, site, assessment.analysis.ecg.id)
 
 

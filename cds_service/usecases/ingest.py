@@ -99,13 +99,15 @@ def assess_now(ctx: RequestContext, submission: Submission, update: ChartUpdate)
     assessment_id = assessment_id_of(
         ctx.active.network, intake.job_id, intake.stored.ecg, patient, intake.chart
     )
-    if assessment := _if_current(ctx, assessment_id):
+    if intake.is_claimed and (assessment := _if_current(ctx, assessment_id)):
         return as_served(assessment)
     if not ctx.dispatcher.wait([intake.job_id], deadline):
         raise UnavailableError(
             f"The ECG is stored as Observation/{intake.ecg_id}, and its analysis has not finished."
             " Send the request again to get the result"
         )
+    if assessment := _if_current(ctx, assessment_id):
+        return as_served(assessment)
 
     with app.database.writing() as db:
         return as_served(assessment_of(db, ctx, intake.job_id, patient, intake.chart))

@@ -79,8 +79,10 @@ def in_observation(database: Database, stored: ecgs.StoredEcg) -> Recording:
     """Return the samples that came in a message. An alarm's are those that triage reads."""
     if stored.purged:
         raise NotFoundError("The waveform has been purged")
-    with database.reading() as db:
-        observation = wire.decode(blobs.get(db, stored.observation), wire.Observation, "")
+    if not (content := stored.prefetched):
+        with database.reading() as db:
+            content = blobs.get(db, stored.observation)
+    observation = wire.decode(content, wire.Observation, "")
     if stored.ecg.alarm:
         return align_ends(waveforms.read_alarm_waveforms(observation, "")[0], HISTORY_S)
     return waveforms.read_recording(observation, "")[0]

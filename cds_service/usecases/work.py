@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -16,7 +16,7 @@ from cds_service.domain.errors import SetupError
 from cds_service.domain.jobs import JobState, Lane, Queue, StoredJob
 from cds_service.domain.patients import Chart
 from cds_service.settings import Settings
-from cds_service.store import analyses, audit, ecgs, jobs, patients, webhooks
+from cds_service.store import analyses, audit, blobs, ecgs, jobs, patients, webhooks
 from cds_service.store.database import Database, batched, is_refused_write
 from cds_service.usecases.assessing import assess, assess_alarm
 from cds_service.usecases.changes import announce_if_urgent
@@ -107,7 +107,7 @@ def run_next(app: AppContext, lanes: Sequence[Lane]) -> Sequence[str]:
     with app.database.writing() as db:
         job_ids = jobs.next_up(db, lanes)
         claimed = _claim(app, db, job_ids)
-    run_claimed(app, claimed)
+    run_claimed(app, _prefetched(app.database, claimed) if len(claimed) > 1 else claimed)
     return job_ids
 
 
@@ -277,6 +277,16 @@ def _claim(
     ]
 
 
+def _prefetched(database: Database, batch: Sequence[Job]) -> list[Job]:
+    """Read a batch's Observations in one query. A large one is left until its turn."""
+    with database.reading() as db:
+        found = blobs.get_small(db, [job.stored.observation for job in batch])
+    return [
+        replace(job, stored=replace(job.stored, prefetched=found.get(job.stored.observation)))
+        for job in batch
+    ]
+
+
 def _store(
     db: sa.Connection,
     job: Job,
@@ -295,7 +305,7 @@ def _store(
     else:
         analyses.add(db, reading := Analysis(job.id, stored.ecg, digest, finding))
         is_first = len(its_jobs) <= 1
-        assessment = assess(db, active.network, AGENT, reading, patient, chart, is_new=True)
+        assessment = assess(db, active.network, AGENT, reading, patient, chart, is_first=is_first)
         if is_first:
             amended = ecgs.amended_with(db, chart.identities_of(patient), corrected_hashes)
             report = keep_after_amendment(db, active.network, AGENT, amended, reading)
