@@ -13,6 +13,7 @@ from benchmarks import (
     agreement,
     alarms,
     audit,
+    baseline,
     cards,
     clocks,
     faults,
@@ -21,6 +22,7 @@ from benchmarks import (
     hooks,
     hosts,
     importing,
+    interfaces,
     load,
     memory,
     monitors,
@@ -38,7 +40,9 @@ from benchmarks import (
 from cds_service.cli.common import print_table
 
 SUITES = {
+    "baseline": baseline.run,
     "strips": strips.run,
+    "interfaces": interfaces.run,
     "single-lead": single_lead.run,
     "twelve-lead": twelve_lead.run,
     "hooks": hooks.run,
