@@ -4,7 +4,6 @@ MLLP sends a message between the byte 0x0B and the bytes 0x1C 0x0D. The `hl7` li
 not used. It has no TLS and no timeout, and takes one `recv` for the whole answer.
 """
 
-import re
 import socket
 import time
 from collections.abc import Iterator
@@ -20,12 +19,15 @@ OWN_REPORT = "This is a copy of a report by ecg-cds, so nothing was stored"
 OWN_VERDICT = "This is a copy of a verdict by ecg-cds, so it was not judged"
 
 _STANDARD_DELIMITERS = hl7.parse("MSH|^~\\&|")
+_ESCAPES = {
+    **dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), " "),
+    **{ord(mark): str(_STANDARD_DELIMITERS.escape(mark)) for mark in "|^~\\&"},
+}
 
 
 def escape(text: str) -> str:
     """Escape the standard delimiters. A control character becomes a space."""
-    printable = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
-    return re.sub(r"[|^~\\&]", lambda mark: str(_STANDARD_DELIMITERS.escape(mark[0])), printable)
+    return text.translate(_ESCAPES)
 
 
 def write_time(time: datetime) -> str:
