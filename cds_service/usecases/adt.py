@@ -26,7 +26,7 @@ from cds_service.domain.names import PersonName
 from cds_service.domain.patients import IN_CONFLICT, NO_AUTHORITY, UNIDENTIFIED, Chart, Patient
 from cds_service.store import adt, audit, demographics, monitors, patients
 from cds_service.store.database import Database
-from cds_service.usecases import corrections, identity
+from cds_service.usecases import identity, merges
 
 AGENT = "adt"
 
@@ -43,7 +43,7 @@ def receive(
     named = [each for n in notifications for each in (n.event.patient, n.prior) if each]
     with database.writing() as db:
         known = {each for patient in named for each in _identities(db, patient)}
-        corrections.lock_for_merge(db, site, known)
+        merges.lock(db, site, known)
         for patient in named:
             patients.add(db, patient)
         fresh = [each for each in notifications if adt.add_event(db, each.event)]
@@ -66,10 +66,10 @@ def receive(
 def _merge(db: sa.Connection, prior: Patient, survivor: Patient) -> None:
     merged = patients.merges_in_force(db, [prior])
     if merged.get(survivor) == prior:  # The hospital has changed the number back.
-        corrections.merge_or_unmerge(db, AGENT, survivor, prior, merged=False)
+        merges.merge_or_unmerge(db, AGENT, survivor, prior, merged=False)
     elif _survivor(prior, merged) == _survivor(survivor, merged):
         return
-    corrections.merge_or_unmerge(db, AGENT, prior, survivor, merged=True)
+    merges.merge_or_unmerge(db, AGENT, prior, survivor, merged=True)
 
 
 def _update_details(db: sa.Connection, notification: Notification) -> None:
@@ -250,7 +250,7 @@ def purge_histories(
         selected = adt.patients_to_purge(db, site, patients.ids_of(db, patient), before)
     for each in selected:
         with database.writing() as db:
-            corrections.lock_for_merge(db, site, identities := _identities(db, each))
+            merges.lock(db, site, identities := _identities(db, each))
             arrivals = [event.received_at for event in adt.events_of(db, identities)]
             is_in_bed = any(stay.ended_at is None for stay in adt.stays_of(db, identities))
             if arrivals and not is_in_bed and not (before and max(arrivals) >= before):

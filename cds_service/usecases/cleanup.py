@@ -25,6 +25,7 @@ from cds_service.store.database import Database, storage_failure
 from cds_service.store.paging import Condition, Interval, one_of, within
 from cds_service.store.patients import ids_of
 from cds_service.store.tables import ecgs, patients
+from cds_service.usecases import adt
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.waveforms import remove_abandoned, scratch_folder
 
@@ -62,8 +63,6 @@ def purge(database: Database, agent: str, selection: PurgeCriteria) -> int:
     Other unreferenced blobs are deleted too, and so are the ADT histories that meet the same
     criteria. An interrupted purge is finished by the next.
     """
-    from cds_service.usecases import adt  # It needs the dispatcher, which needs the sweeps below.
-
     with database.reading() as db:
         conditions = selection.conditions(db)
     purged, last, more = 0, 0, True

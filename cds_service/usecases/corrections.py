@@ -10,14 +10,14 @@ import sqlalchemy as sa
 
 from cds_service.domain import now
 from cds_service.domain.ecgs import Submission, Withdrawal, WithdrawalRequest, ecg_id_of
-from cds_service.domain.errors import UnusableError
 from cds_service.domain.lifecycle import Changes, Lifecycle, Version
 from cds_service.domain.patients import Patient, conflicts
 from cds_service.store import audit, ecgs, jobs, patients, reports
+from cds_service.usecases import merges
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.records import ecg_at
 from cds_service.webhooks.notifications import announce_correction
-from cds_service.webhooks.reports import queue_after_merge, queue_report
+from cds_service.webhooks.reports import queue_report
 
 
 def keys_to_lock(message: Submission | WithdrawalRequest) -> list[str]:
@@ -178,33 +178,5 @@ def set_merged(ctx: RequestContext, source: Patient, target: Patient, *, merged:
     other.
     """
     with ctx.app.database.writing() as db:
-        lock_for_merge(db, ctx.site, [source, target])
-        return merge_or_unmerge(db, ctx.agent, source, target, merged=merged)
-
-
-def lock_for_merge(db: sa.Connection, site: str, involved: Iterable[Patient]) -> None:
-    """Serialise a site's merges: two with no patient in common could still form a cycle."""
-    patients.lock_keys(db, [f"merges at {site}", *(patient.id for patient in involved)])
-
-
-def merge_or_unmerge(
-    db: sa.Connection, agent: str, source: Patient, target: Patient, *, merged: bool
-) -> bool:
-    """Do as `set_merged` does, within a transaction that has called `lock_for_merge`."""
-    if source == target:
-        raise UnusableError("The source and the target are the same patient")
-    for patient in source, target:
-        patients.add(db, patient)
-    in_force = patients.merges_in_force(db, [source])
-    if source in in_force and in_force[source] != target:
-        raise UnusableError("The source is merged into another patient. Unmerge those first")
-    if source not in in_force and target in in_force:
-        raise UnusableError("The target is merged into the source. Swap the two")
-    if (source in in_force) == merged:
-        return False
-    patients.add_merge(db, source, target, merged=merged)
-    queue_after_merge(db, [source, target])
-    action = audit.Action.MERGE if merged else audit.Action.UNMERGE
-    audit.record(db, agent, action, source, f"target:{target.id}")
-    audit.record(db, agent, action, target, f"source:{source.id}")
-    return True
+        merges.lock(db, ctx.site, [source, target])
+        return merges.merge_or_unmerge(db, ctx.agent, source, target, merged=merged)
