@@ -3,16 +3,23 @@
 import itertools
 import random
 import uuid
-from datetime import date, timedelta
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from hl7.client import MLLPClient
 from hl7apy.core import Segment
 from hl7apy.parser import parse_message
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cds_service.domain import now
-from cds_service.domain.patients import IN_CONFLICT, UNIDENTIFIED, Patient
+from cds_service.domain.errors import RequestError
+from cds_service.domain.patients import IN_CONFLICT, NO_AUTHORITY, UNIDENTIFIED, Patient
+from cds_service.monitors.adt import AdtReader
 from cds_service.monitors.gateway_simulator import GatewaySimulator
+from cds_service.monitors.messages import MessageError, parse
+from cds_service.settings import Settings
 from cds_service.store import assessments, monitors, patients
 from cds_service.usecases import adt
 from tests.support.deployment import eventually
@@ -271,3 +278,46 @@ def test_a_purge_forgets_those_who_have_left(deploy):
     assert (hospital.chart("ann").name.family, hospital.chart("bob").name) == ("Ash", None)
     assert "Birch" not in service.log.read_text()
     command(service, "audit", "verify")
+
+
+ADMIT = (
+    "MSH|^~\\&|EHR|GH|||20260301093000+0100||ADT^A01^ADT_A01|1|P|2.5\r"
+    "EVN|A01|20260301093000+0100\r"
+    "PID|1||123^^^GH^MR||Ash^Ann||19500301|F\r"
+    "PV1|1|I|ICU^4^B\r"
+)
+
+
+def read(text):
+    arrived = datetime(2026, 3, 1, 9, tzinfo=UTC)
+    return AdtReader(Settings(), "s", NO_AUTHORITY).read(parse(text.encode()), arrived)
+
+
+@pytest.mark.parametrize(
+    ("clean", "as_sent"),
+    [
+        ("\r", "\r\n"),
+        ("ADT^A01^ADT_A01|1|P|2.5", "ADT|1|P|2.1"),
+        ("EVN|A01|20260301093000+0100\r", ""),
+        ("EVN|A01|20260301093000+0100", "EVN||202603010930"),
+        ("123^^^GH^MR", "987^^^PAY^AN~123^^^GH^MR~555^^^USSSA^SS"),
+        ("19500301", "195003010000"),
+        ("\rPV1", "\rPD1|||\rNK1|1|Ash^Al\rZPI|1\rPV1"),
+        ("ICU^4^B", "icu^4^b^^^^^^Bed B\rPV2|\rOBX|1|NM|WT||70\rAL1|1\rIN1|1"),
+    ],
+)
+def test_a_message_as_it_is_really_sent_reads_as_a_clean_one(clean, as_sent):
+    (expected,), (found,) = read(ADMIT), read(ADMIT.replace(clean, as_sent))
+    assert (replace(found.event, id=""), found.update) == (
+        (replace(expected.event, id=""), expected.update)
+    )
+
+
+@given(st.integers(0, len(ADMIT)), st.integers(0, 8), st.text('|^~&\\"\r 019AZé', max_size=6))
+def test_a_damaged_message_is_read_or_refused_with_a_cause(at, cut, inserted):
+    try:
+        found = read(ADMIT[:at] + inserted + ADMIT[at + cut :])
+    except (MessageError, RequestError) as error:
+        assert "Ash" not in str(error)  # noqa: PT017
+    else:
+        assert all(each.event.patient.value for each in found)
