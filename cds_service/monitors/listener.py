@@ -92,7 +92,7 @@ def listen(app: AppContext, site: str, config: ListenerConfig, default_system: s
     if not ingestor.has_verdict_webhook():
         log.warning("This site has no alarm manager or webhook for verdicts: they are only stored")
     handler = MessageHandler(ingestor, default_system)
-    ingestor.dispatcher.start()
+    ingestor.start()
     gc.freeze()  # Otherwise a full collection would scan every library while an alarm waits.
     try:
         with (
@@ -101,7 +101,7 @@ def listen(app: AppContext, site: str, config: ListenerConfig, default_system: s
         ):
             asyncio.run(_MllpServer(handler, results, verdicts, app.settings, site).run(config))
     finally:
-        ingestor.dispatcher.stop()
+        ingestor.stop()
 
 
 class _MllpServer:

@@ -39,6 +39,7 @@ from cds_service.usecases import adt, identity, ingest, suppression
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.context import AppContext
 from cds_service.usecases.dispatch import ALARM_LANES, Dispatcher
+from cds_service.usecases.unit_alarms import BedDays
 from cds_service.webhooks.notifications import has_verdict_subscriber
 from inference.alarms.alarm import Limits, Triage
 from inference.alarms.evidence import HISTORY_S, align_ends
@@ -81,13 +82,26 @@ class PendingAlarm:
 
 
 class AlarmIngestor:
-    """Takes in one site's monitor alarms. Its `dispatcher` must be started before the first."""
+    """Takes in one site's monitor alarms. It must be started before the first."""
 
     def __init__(self, app: AppContext, site: str) -> None:
         self._app, self.site, self.settings = app, site, app.settings
         self.dispatcher = Dispatcher(app, ALARM_LANES)
+        self._bed_days = BedDays(app.database, app.settings, site)
         if not self.dispatcher.embedded:
             app.warm_up()  # `preview_verdict` runs in this process, even if there are workers.
+
+    def start(self) -> None:
+        """Start the background threads, and without a broker the process that judges alarms."""
+        if self.dispatcher.embedded:
+            with self._app.database.reading() as db:
+                self._app.triage_process.start(self._app.registry.at(db, self.site).models)
+        self.dispatcher.start()
+
+    def stop(self) -> None:
+        self.dispatcher.stop()
+        if self.dispatcher.embedded:
+            self._app.triage_process.stop()
 
     def has_verdict_webhook(self) -> bool:
         with self._app.database.reading() as db:
@@ -99,6 +113,7 @@ class AlarmIngestor:
             monitors.note_listener(db, self.site)
             if updated:
                 monitors.put_beds(db, self.site, updated)
+        self._bed_days.record(updated)
 
     def receive_adt(self, message: str, notifications: Sequence[Notification]) -> list[BedChange]:
         return adt.receive(self._app.database, message, notifications)

@@ -43,6 +43,12 @@ class TriageProcess:
 
         threading.Thread(target=replace_child, name="triage", daemon=True).start()
 
+    def stop(self) -> None:
+        """End the child that was started, as soon as it is free."""
+        self._free.acquire()
+        if self._child:
+            self._child.shutdown()
+
     def triage(self, history: Recording, alarm: str, limits: Limits, models: ModelSet) -> Triage:
         """Return what `inference.alarms.triage.triage` does."""
         if self._free.acquire(blocking=False):
