@@ -321,3 +321,16 @@ def test_a_damaged_message_is_read_or_refused_with_a_cause(at, cut, inserted):
         assert "Ash" not in str(error)  # noqa: PT017
     else:
         assert all(each.event.patient.value for each in found)
+
+
+def test_the_board_shows_the_feeds_patient_and_a_dispute(hospital):
+    def tiles():
+        page = hospital.service.get("/console/board").text
+        return [tile for tile in page.split("<li class=") if f"<strong>{hospital.unit}" in tile]
+
+    hospital.tell("A01", "ann", "A", pid_5="Ash^Ann")
+    (tile,) = tiles()
+    assert "Ann" in tile
+    hospital.sound("A", "bob")
+    (tile,) = eventually(lambda: [each for each in tiles() if "ADT has another patient" in each])
+    assert "Asystole" in tile.partition("</li>")[0]
