@@ -98,9 +98,8 @@ def _open_session(graph: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     # A thread pool does not survive a fork: a worker's child would wait on it forever.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # By default each session keeps its own memory, and plans a further block for each input shape.
+    # Otherwise each session would keep the most memory that it has ever needed.
     options.add_session_config_entry("session.use_env_allocators", "1")
-    options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 

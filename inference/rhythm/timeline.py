@@ -39,7 +39,7 @@ from inference.signal.waves import Delineation
 
 _CHUNK_WINDOWS = 20
 _MARGIN_S = 10
-# Some chunks need more of the rules than others, so the delineation may get this far ahead of them.
+# This many chunks are delineated at once. More would only wait for the rules, and add memory.
 _CHUNKS_AHEAD = 2
 # Our own choice: the atria cannot be judged in a window of which this share is VT or VF.
 _MAX_VENTRICULAR_SHARE = 0.3
@@ -145,7 +145,7 @@ def scan(
 def _delineations(
     source: RecordingSource, by_chunk_s: list[list[int]], models: ModelSet
 ) -> Iterator[Delineation]:
-    """Delineate each chunk, in a second thread while the caller works on the chunks before it.
+    """Delineate each chunk, in other threads while the caller works on the chunks before it.
 
     Delineation is half of the work, and most of it releases Python's lock. The source is read in
     the caller's thread, since it may hold a database connection.
@@ -154,10 +154,10 @@ def _delineations(
     if len(by_chunk_s) == 1:
         yield delineate(next(sections), models)
         return
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
         ahead: deque[Future[Delineation]] = deque()
         for section in sections:
-            ahead.append(thread.submit(delineate, section, models))
+            ahead.append(threads.submit(delineate, section, models))
             if len(ahead) > _CHUNKS_AHEAD:
                 yield ahead.popleft().result()
         yield from (each.result() for each in ahead)

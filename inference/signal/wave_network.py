@@ -21,6 +21,10 @@ QUALITY_STEP = 16
 LENGTH_STEP = 32
 """The network's input length must be a multiple of this."""
 
+# The network's memory grows with its input, so a long signal is run in pieces. These
+# overlap by more than the network sees to either side, which makes the result that of one run.
+_PIECE_SAMPLES, _REACH_SAMPLES = 820 * LENGTH_STEP, 24 * LENGTH_STEP
+
 # A peak is encoded as a Gaussian bump. Uncertainty about its position flattens the bump but keeps
 # its area, so the probability of a peak is the nearby area and not the height.
 _BUMP_SD = 2.5
@@ -44,9 +48,15 @@ def run_network(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Return marks (mark, sample) and quality (lead, step), from 0 to 1, for standardised leads."""
     padded = blocks(traces, LENGTH_STEP).reshape(1, len(traces), -1)
-    marks, quality = models.run(NETWORK_FILE, {"traces": padded})
-    length = traces.shape[1]
-    return marks[0, :, :length], quality[0, :, : -(-length // QUALITY_STEP)]
+    marks, quality = [], []
+    for start in range(0, padded.shape[2], _PIECE_SAMPLES):
+        first = max(start - _REACH_SAMPLES, 0)
+        piece = padded[..., first : start + _PIECE_SAMPLES + _REACH_SAMPLES]
+        [of_samples], [of_steps] = models.run(NETWORK_FILE, {"traces": piece})
+        own = start - first, min(start + _PIECE_SAMPLES, traces.shape[1]) - first
+        marks.append(of_samples[:, slice(*own)])
+        quality.append(of_steps[:, own[0] // QUALITY_STEP : -(-own[1] // QUALITY_STEP)])
+    return np.concatenate(marks, axis=1), np.concatenate(quality, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from inference.models import shipped
+from inference.signal import wave_network
 from inference.signal.filters import TRACE_RATE_HZ, band_limit, find_missing
 from inference.signal.median_beat import lanczos, upsample
-from inference.signal.traces import moving_max, sliding_windows
+from inference.signal.simulate import simulate
+from inference.signal.traces import align_leads, moving_max, sliding_windows, standardise_each
 from inference.signal.wave_network import draw_peaks, draw_regions, find_peaks, find_regions
 from inference.signal.waves import run_rates_bpm
 from inference.training.figures import match, tally
@@ -44,6 +47,15 @@ def test_a_long_lead_is_filtered_alike_alone_and_among_many(rate_hz):
     leads = np.random.default_rng(0).normal(size=(4, round(620 * rate_hz))).astype(np.float32)
     alone, among_many = band_limit(leads[0], rate_hz), band_limit(leads, rate_hz)[0]
     np.testing.assert_allclose(alone, among_many, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [2048, 2049, 5003])
+def test_the_wave_network_gives_in_pieces_what_it_gives_in_one_run(monkeypatch, length):
+    traces = standardise_each(align_leads(simulate("af", duration_s=45)).traces)[:, :length]
+    whole = wave_network.run_network(traces, shipped())
+    monkeypatch.setattr(wave_network, "_PIECE_SAMPLES", 1024)
+    for found, expected in zip(wave_network.run_network(traces, shipped()), whole, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4999), st.integers(1, 400)), min_size=1, max_size=8))
