@@ -263,8 +263,10 @@ class EdfFile:
         if not signal.gain:
             return to_channel(self._labels[lead], "", values, rate_hz)
         with np.errstate(over="ignore", invalid="ignore"):
-            physical = (values - signal.digital_range[0]) * signal.gain + signal.physical_range[0]
-        return to_channel(self._labels[lead], signal.unit, physical, rate_hz)
+            values -= signal.digital_range[0]
+            values *= signal.gain
+            values += signal.physical_range[0]
+        return to_channel(self._labels[lead], signal.unit, values, rate_hz)
 
     def _bytes(self, signal: int, first: int, records: int) -> NDArray[np.uint8]:
         """Return one signal's bytes, a row for each record. No page stays mapped afterwards."""
@@ -273,14 +275,17 @@ class EdfFile:
         mapped = np.memmap(self._path, np.uint8, "r", start, (records, header.record_bytes))
         return np.array(mapped[:, self._offsets[signal] : self._offsets[signal + 1]])
 
-    def _decode(self, data: NDArray[np.uint8], signal: EdfSignal) -> NDArray[np.int32]:
+    def _decode(self, data: NDArray[np.uint8], signal: EdfSignal) -> NDArray[np.integer]:
         """Samples are little-endian, and signed unless their range only fits without a sign."""
         width = self._header.sample_bytes
-        words = np.zeros((data.size // width, 4), np.uint8)
-        words[:, 4 - width :] = data.reshape(-1, width)
         is_unsigned = min(signal.digital_range) >= 0 and max(signal.digital_range) >= 256**width / 2
-        values = words.view("<u4" if is_unsigned else "<i4").ravel() >> 8 * (4 - width)
-        return np.asarray(values, np.int32)
+        kind = "u" if is_unsigned else "i"
+        if width == 2:
+            return data.view(f"<{kind}2").ravel()
+        # NumPy has no integers of three bytes.
+        words = np.zeros((data.size // width, 4), np.uint8)
+        words[:, 1:] = data.reshape(-1, width)
+        return words.view(f"<{kind}4").ravel() >> 8
 
     def _find_runs(self) -> list[tuple[float, int, int]]:
         """Return the onset, first record and end of each stretch without an interruption."""
