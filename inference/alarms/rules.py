@@ -123,7 +123,8 @@ def summary(kind: AlarmType, evidence: AlarmEvidence, limits: Limits) -> Reason:
     """Describe what the ECG shows of the alarm's condition, when it proves nothing either way."""
     ecg, beats = evidence.ecg, limits.beats or 2
     if ecg is None:
-        return Reason("No ECG lead has signal at the moment of the alarm")
+        reviewed = Stretch(-evidence.review_s, 0)
+        return Reason("No ECG lead has signal at the moment of the alarm", reviewed)
     if _had_dropout(evidence):
         stretch = Stretch(ecg.dropout_end_s - ecg.dropout_s, ecg.dropout_end_s)
         return Reason(f"The ECG has no signal for {ecg.dropout_s:.1f} s", stretch)

@@ -102,8 +102,8 @@ def apply_rules(
     noisy_leads = tuple(lead.name for lead in history.channels if lead.name not in usable)
     if evidence.ecg is None and (kind is AlarmType.VT or not evidence.trusted_pulses):
         also = "" if kind is AlarmType.VT else ", and no pulse can be trusted"
-        verdict = uncertain(f"No ECG lead has signal at the moment of the alarm{also}")
-        return replace(verdict, noisy_leads=noisy_leads)
+        reason = _continued(rules.summary(kind, evidence, limits), also)
+        return replace(Triage.of(Verdict.UNCERTAIN, reason), noisy_leads=noisy_leads)
     return RuleResults(
         alarm_features(kind, evidence, limits),
         rules.confirmation(kind, evidence, limits),

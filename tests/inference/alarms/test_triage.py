@@ -99,6 +99,7 @@ def test_dead_or_invalid_channels_are_uncertain(kind, samples):
     result = triage(Recording.of(altered(each, 0, 60, samples) for each in channels), kind)
     assert result.verdict == "uncertain"
     assert "failed" not in result.reasons[0]
+    assert result.stretches[0]
 
 
 @pytest.mark.parametrize("kind", AlarmType)
