@@ -24,6 +24,7 @@ from cds_service.usecases import administration, work
 from cds_service.usecases.context import prepare
 from inference.signal.files import file_layouts, open_recording
 from inference.signal.files.formats import READ, format_of
+from inference.signal.lead_names import STANDARD_LEADS
 from inference.signal.recording import RecordingError
 from tests.support import bedside, charts, hooks, text_files
 from tests.support import binary_files as binary
@@ -36,7 +37,7 @@ from tests.support.messages import ASSESS, TRIAGE, UPLOAD, edf_bytes, wfdb_files
 from tests.support.monitor_alarms import attached
 
 MAX_SAMPLE_BYTES = 150_000
-STORED_SHARE = 0.1  # of the files that can be read, since an analysis costs far more than a read
+STORED_SHARE = 0.3  # of the files that can be read, since an analysis costs far more than a read
 
 Case = tuple[bytes, Callable[[], bool]]
 """An input, and a function that tries it and says whether it was accepted."""
@@ -78,7 +79,7 @@ class Service:
 
 # Files
 
-_ECG = binary.simulated_ecg(duration_s=6)
+_ECG = binary.simulated_ecg()
 _FACTS = text_files.FACTS
 _LEAD = text_files.random_leads(["I", "II"], duration_s=0.2)
 (_, (_, _HEADER)), (_, (_, _SAMPLES)) = wfdb_files(_ECG.channels[0])
@@ -133,7 +134,7 @@ def _file_writers() -> dict[str, Callable[[Random], bytes]]:
         "WFDB": _whole(
             *(_HEADER.replace(" 16 1", f" {each} 1").encode() for each in (16, "212x2:1+4", 80)),
             _HEADER.replace("\n", " 09:30:00 05/03/2024\n", 1).encode() + b"# Age: 63\n# Sex: F\n",
-            b"holter/3 1 250 3100\npart 1500\n~ 100\npart 1500\n",
+            b"holter/3 1 250 5100\npart 2500\n~ 100\npart 2500\n",
         ),
         "EDF, BDF": _whole(edf_bytes(_ECG)),
         "DICOM waveform": _whole(
@@ -209,7 +210,7 @@ def fhir_requests() -> list[tuple[str, dict]]:
     taken, person = now().isoformat(), examples.patient(WHO, "female", "1950-03-04")
     person |= {"name": [{"family": "Example", "given": ["A"]}]}
     strip = examples.observation(_ECG, WHO, taken)
-    period = {"start": (now() - timedelta(seconds=6)).isoformat(), "end": taken}
+    period = {"start": (now() - timedelta(seconds=_ECG.duration_s)).isoformat(), "end": taken}
     alarm = examples.alarm(bedside.asystole().section(45, 60), WHO, taken, "asystole")
     file = binary.dicom_bytes(_ECG, PatientID="", SOPInstanceUID="1.2")
     kinds = "DocumentReference", "DiagnosticReport", "Media"
@@ -217,6 +218,7 @@ def fhir_requests() -> list[tuple[str, dict]]:
         *sound_requests(WHO),
         (ASSESS, examples.bundle(strip, person, *_chart())),
         (ASSESS, strip | {"effectiveDateTime": None, "effectivePeriod": period}),
+        (ASSESS, examples.observation(binary.simulated_ecg(STANDARD_LEADS[:12]), WHO, taken)),
         (TRIAGE, alarm),
         *((f"/fhir/{kind}", document(kind, WHO, file)) for kind in kinds),
     ]

@@ -77,7 +77,7 @@ class _Faults(logging.Handler):
                 r"\W+", "-", f"{self.target} {SEED} {len(self.found)}"
             )
             self.found[name].write_bytes(self.input)
-            print(self.found[name], *traceback.format_exception(error, -4), file=sys.stderr)
+            print(self.found[name], *traceback.format_exception(error, limit=-4), file=sys.stderr)
 
 
 def fuzz(name: str, samples: Path, keep: Path) -> Row:
