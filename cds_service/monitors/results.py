@@ -39,6 +39,7 @@ from cds_service.usecases.dispatch import UNATTENDED_LANES, Dispatcher
 from cds_service.usecases.file_ingest import NoEcgFileError, Stated
 
 AGENT = "hl7"
+MAX_ORDERS = 100  # Each takes a transaction, while every other sender's results wait.
 
 # The result statuses of OBX-11 (HL7 table 0085), which OBR-25 (table 0123) mostly shares.
 _DELETED = {"D", "W"}
@@ -168,6 +169,8 @@ def _read_results(
     ctx: RequestContext, message: Message, default_system: str
 ) -> list[Submission | WithdrawalRequest]:
     """Read each OBR. One without an ECG is an error, unless it adds to another that has one."""
+    if len(message.groups) > MAX_ORDERS:
+        raise MessageError(f"The result has over {MAX_ORDERS} OBR segments. Send it in parts")
     if not (patient := beds.read_patient(ctx.site, message, default_system)):
         raise MessageError("An ECG result needs its patient, in PID-3")
     patient = ctx.app.settings.as_in_ehr(patient)

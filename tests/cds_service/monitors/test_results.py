@@ -102,6 +102,7 @@ def test_a_result_that_cannot_be_used_is_refused_with_its_cause(site, who):
         "PID-3": oru(who, ed(dicom(who))).replace("\rPID", "\rZPI"),
         "OBR-7": oru(who, ed(dicom(who)), taken="yesterday"),
         "nothing was withdrawn": oru(who, status="X", order="unknown"),
+        "over 100 OBR": oru(who, *oru(who, status="X").split("\r")[2:] * 100, status="X"),
     }
     with site.listener.connect() as line:
         for cause, message in refused.items():
