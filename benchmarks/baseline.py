@@ -154,9 +154,11 @@ def _under_load(both: Sequence[Release], strips: Sequence[Recording]) -> Rows:
         rates = _in_turns(LOAD_TURNS, *(partial(_ecgs_a_second, load) for load in loads))
         yield _row("ECGs a second, PostgreSQL and workers", *rates, is_rate=True)
         for name, parents in ("serve", [load.web for load in loads]), ("worker", workers):
-            trees = (process_tree(parent.pid) for parent in parents)
-            largest = (max(each.memory_info().rss for each in tree) / 1e6 for tree in trees)
-            yield _row(f"  the largest {name} process after that, MB", *largest)
+            used = [[each.memory_full_info() for each in process_tree(p.pid)] for p in parents]
+            largest = (max(each.rss for each in tree) / 1e6 for tree in used)
+            yield _row(f"  {name}: its largest process, MB resident", *largest)
+            totals = (sum(each.pss for each in tree) / 1e6 for tree in used)
+            yield _row(f"  {name}: all its processes, MB with shared pages counted once", *totals)
 
         for load, worker in zip(loads, workers, strict=True):
             load.service.kill(worker)

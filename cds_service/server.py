@@ -17,6 +17,7 @@ from cds_service.http.middleware import THREADS
 from cds_service.http.worker import TimeoutWorker
 from cds_service.logs import LOGGING
 from cds_service.settings import Settings
+from cds_service.usecases.context import load_models
 
 
 class Server(BaseApplication):  # type: ignore[misc]
@@ -34,6 +35,9 @@ class Server(BaseApplication):  # type: ignore[misc]
             "control_socket_disable": True,
             "when_ready": self._start_metrics,
         }
+        if settings.broker_url is None:
+            load_models()
+        gc.freeze()  # A collection would write to each object, and so copy the shared pages.
         super().__init__()
 
     def load_config(self) -> None:

@@ -170,23 +170,36 @@ class Database:
 
     def migrate(self) -> None:
         """Bring the schema up to date. Any number of processes may try at once."""
-        from alembic import command, config, util
-
-        options = config.Config()
-        options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         try:
             with self.writing() as db:
                 if not self.is_sqlite:
                     db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                options.attributes["connection"] = db
-                command.upgrade(options, "head")
-        except util.CommandError as error:
-            raise SetupError(f"The database is from a newer release or program: {error}") from None
+                if not _is_up_to_date(db):
+                    _upgrade(db)
         except sa.exc.DBAPIError as error:
             raise SetupError(f"Cannot open the database {self.engine.url}: {error.orig}") from None
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _is_up_to_date(db: sa.Connection) -> bool:
+    """Compare the revision with the newest migration's file name. That saves importing Alembic."""
+    newest = max(MIGRATIONS.glob("versions/[0-9]*.py")).name.partition("_")[0]
+    is_migrated = sa.inspect(db).has_table("alembic_version")
+    return is_migrated and db.scalar(sa.text("SELECT version_num FROM alembic_version")) == newest
+
+
+def _upgrade(db: sa.Connection) -> None:
+    from alembic import command, config, util
+
+    options = config.Config()
+    options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    options.attributes["connection"] = db
+    try:
+        command.upgrade(options, "head")
+    except util.CommandError as error:
+        raise SetupError(f"The database is from a newer release or program: {error}") from None
 
 
 def after_commit(db: sa.Connection, action: Callable[[], None]) -> None:

@@ -32,8 +32,13 @@ class AppContext:
 
     def warm_up(self) -> None:
         """Load the models now, so that the first patient does not wait for them."""
-        analyze(simulated_leads())
-        warm_up_triage()
+        load_models()
+
+
+def load_models() -> None:
+    """Run each shipped model once. Processes that are forked afterwards share their memory."""
+    analyze(simulated_leads())
+    warm_up_triage()
 
 
 def prepare(settings: Settings) -> None:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 THREADS = 4
 POLL_S = 0.1  # how often a waiting request asks the database, in case no notification comes
 BATCHING_S = 0.05  # the least time between two wake-ups for strips
+BACKLOG_BATCHING_S = 0.5  # the same behind a backlog, when the runners are awake anyway
 RECOUNT_S = 1.0
 
 # Without a broker each of these groups has a thread, so that a long file holds up no strip.
@@ -192,7 +193,7 @@ class Dispatcher:
                 self._publish(Queue.ECG)
             else:
                 self._runners[Lane.STRIP].wake()
-            time.sleep(BATCHING_S)
+            time.sleep(BACKLOG_BATCHING_S if self._backlog > jobs.BATCH else BATCHING_S)
 
     def _listen(self) -> None:
         """Pass on PostgreSQL's notifications of the jobs that other processes have ended."""

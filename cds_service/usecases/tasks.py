@@ -21,7 +21,7 @@ from cds_service.logs import set_up_logging
 from cds_service.settings import Settings
 from cds_service.store import jobs
 from cds_service.usecases.cleanup import sweep_scratch
-from cds_service.usecases.context import AppContext
+from cds_service.usecases.context import AppContext, load_models
 from cds_service.usecases.report_delivery import report_sender
 from cds_service.usecases.work import Runner
 from cds_service.webhooks.sender import OutboxSender
@@ -60,6 +60,8 @@ def run_workers(settings: Settings, ecg_processes: int, alarm_processes: int) ->
 
     If either worker ends, so does the other, so that a supervisor restarts both.
     """
+    load_models()
+    gc.freeze()  # A collection would write to each object, and so copy the shared pages.
     if not (ecg_processes and alarm_processes):
         queue = Queue.ECG if ecg_processes else Queue.ALARMS
         return _run_worker(settings, queue, ecg_processes or alarm_processes)

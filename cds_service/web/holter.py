@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from flask import g, request
 from markupsafe import Markup
@@ -11,7 +11,6 @@ from markupsafe import Markup
 from cds_service.drawing import charts
 from cds_service.drawing.fitted import Sheet
 from cds_service.drawing.holter import Clock, rate_trend
-from cds_service.drawing.report_traces import Sample, sample_sheets
 from cds_service.drawing.shapes import Drawing
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.pages import AssessmentView
@@ -22,6 +21,9 @@ from inference.holter import KINDS
 from inference.holter_wording import describe_event, hourly_table, summary_rows
 from inference.interpretation import Interpretation, Span
 from inference.signal.recording import RecordingError
+
+if TYPE_CHECKING:
+    from cds_service.drawing.report_traces import Sample
 
 _WIDE_TREND_MM, _NARROW_TREND_MM = (260, 62), (88, 55)
 
@@ -35,7 +37,7 @@ class HolterReport:
     narrow_trend: Drawing
     headings: tuple[str, ...]
     hours: list[tuple[float, list[str]]]
-    strips: list[tuple[Sample, Sheet]]
+    strips: list[tuple["Sample", Sheet]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +140,8 @@ class Place:
         finding, clock = self.finding, self.clock
         if not (holter := finding.holter):
             return None
+        from cds_service.drawing.report_traces import sample_sheets  # It brings in ReportLab.
+
         strips = []
         if not self.view.stored.purged:
             # The trace above says so if the file is damaged where the reader looks.

@@ -1,4 +1,7 @@
-"""SMART Backend Services: this service's key pairs, and the access tokens that they obtain."""
+"""SMART Backend Services: this service's key pairs, and the access tokens that they obtain.
+
+The cryptography libraries are imported when they are needed, since most workers never sign.
+"""
 
 import time
 import uuid
@@ -6,9 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-import jwt
 import msgspec
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from cds_service import outbound
 from cds_service.domain.destinations import Algorithm, FhirServer
@@ -34,6 +35,9 @@ _OAUTH_ERRORS = (  # RFC 6749, section 5.2
 
 
 def new_key(algorithm: Algorithm) -> Jwk:
+    import jwt
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
     is_rsa = algorithm == "RS384"
     key = (
         rsa.generate_private_key(65537, 3072) if is_rsa else ec.generate_private_key(ec.SECP384R1())
@@ -74,6 +78,8 @@ class AccessTokens:
 
 
 def _request_token(server: FhirServer, key: Jwk) -> _Grant:
+    import jwt
+
     claims = {
         "iss": server.client_id,
         "sub": server.client_id,

@@ -128,7 +128,8 @@ def test_serving_imports_neither_training_nor_its_libraries(shell):
         [sys.executable, "-c", serve], env=shell.environment, text=True
     )
     assert "onnxruntime" in loaded.split()
-    assert not {"sklearn", "wfdb", "torch", "inference.training"} & set(loaded.split())
+    unused = {"sklearn", "wfdb", "torch", "inference.training", "reportlab"}
+    assert not unused & set(loaded.split())
 
 
 def test_the_demo_shows_cards_and_a_request_that_works(deploy):

@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 
 from cds_service.cli.examples import hook_call
 from cds_service.domain import now
@@ -17,7 +18,7 @@ from cds_service.domain.errors import SetupError
 from cds_service.domain.jobs import JobState, Lane, Queue
 from cds_service.domain.patients import Patient
 from cds_service.store import blobs, ecgs, jobs, patients, tables
-from cds_service.store.database import batched, insert, read_again, read_once
+from cds_service.store.database import MIGRATIONS, batched, insert, read_again, read_once
 from inference.models import ModelSet
 from tests.support.messages import ecg, extensions
 from tests.support.stored import audit_command, open_database
@@ -27,6 +28,13 @@ def test_migrations_build_the_declared_schema(database):
     database.migrate()
     with database.reading() as db:
         assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
+
+
+def test_each_migration_is_named_for_its_revision_in_order():
+    """`migrate` takes the last name for the newest revision."""
+    newest_first = ScriptDirectory(str(MIGRATIONS)).walk_revisions()
+    names = sorted((path.name for path in MIGRATIONS.glob("versions/*.py")), reverse=True)
+    assert [each.revision for each in newest_first] == [name.split("_")[0] for name in names]
 
 
 def test_a_database_from_a_later_release_is_refused(database):
