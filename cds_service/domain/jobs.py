@@ -41,3 +41,5 @@ class StoredJob:
     ran_as: str | None = None
     # The ECG's first analysis with the same findings, if that is an earlier one.
     same_findings_as: str | None = None
+    # Nobody waits for its result, so an urgent one goes to the webhooks.
+    is_unattended: bool = False

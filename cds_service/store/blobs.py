@@ -22,9 +22,10 @@ PART_BYTES = 2 * 1024 * 1024
 HOLD = timedelta(minutes=1)
 SMALL_BYTES = 512 * 1024
 
-_PART = sa.select(blobs.c.data).where(
-    blobs.c.sha256 == sa.bindparam("sha256"), blobs.c.part == sa.bindparam("part")
-)
+_THE_BLOB = blobs.c.sha256 == sa.bindparam("sha256")
+_PART = sa.select(blobs.c.data).where(_THE_BLOB, blobs.c.part == sa.bindparam("part"))
+_IS_WHOLE = sa.select(sa.exists().where(_THE_BLOB, blobs.c.part == 0))
+_COUNT_PARTS = sa.select(sa.func.count()).where(_THE_BLOB)
 _SMALL = sa.select(*blobs.c["sha256", "data"]).where(
     blobs.c.sha256.in_(sa.bindparam("hashes", expanding=True)),
     blobs.c.part == 0,
@@ -91,8 +92,7 @@ def get_model_set(db: sa.Connection, digest: str) -> dict[str, bytes]:
 
 def has(db: sa.Connection, sha256: str) -> bool:
     """Say whether a blob is stored whole. The empty blob has no parts, and always is."""
-    stored = sa.select(sa.exists().where(blobs.c.sha256 == sha256, blobs.c.part == 0))
-    return sha256 == hashlib.sha256().hexdigest() or bool(db.scalar(stored))
+    return sha256 == hashlib.sha256().hexdigest() or bool(db.scalar(_IS_WHOLE, {"sha256": sha256}))
 
 
 def parts(db: sa.Connection, sha256: str) -> Iterator[bytes]:
@@ -113,7 +113,7 @@ def get_small(db: sa.Connection, hashes: Collection[str]) -> dict[str, bytes]:
 
 
 def count_parts(db: sa.Connection, sha256: str) -> int:
-    return db.execute(sa.select(sa.func.count()).where(blobs.c.sha256 == sha256)).scalar_one()
+    return db.execute(_COUNT_PARTS, {"sha256": sha256}).scalar_one()
 
 
 def last_part(db: sa.Connection, sha256: str) -> int:
@@ -123,8 +123,7 @@ def last_part(db: sa.Connection, sha256: str) -> int:
 
 def get_part(db: sa.Connection, sha256: str, number: int) -> bytes:
     """Return one part of a blob. A missing one raises, since a gap would look like a flat line."""
-    query = sa.select(blobs.c.data).filter_by(sha256=sha256, part=number)
-    return bytes(db.execute(query).scalar_one())
+    return bytes(db.execute(_PART, {"sha256": sha256, "part": number}).scalar_one())
 
 
 def _hash_of(path: Path) -> str:

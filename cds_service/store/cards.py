@@ -13,7 +13,7 @@ from cds_service.domain import derive_id, now
 from cds_service.domain.cards import CONFIRM_AF, OverrideReason, Section
 from cds_service.domain.patients import Patient
 from cds_service.store import patients as patient_store
-from cds_service.store.database import insert_new
+from cds_service.store.database import insert, insert_new
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.paging import Interval, Listing, Page, Paging, one_of, page, walk, within
 from cds_service.store.patients import ids_of
@@ -118,7 +118,7 @@ class LastCard:
 
 
 def add(db: sa.Connection, patient: Patient, sent: SentCard) -> None:
-    db.execute(cards.insert(), asdict(sent) | {"patient_id": patient.id, "created_at": now()})
+    insert(db, cards, **asdict(sent), patient_id=patient.id, created_at=now())
 
 
 def find(db: sa.Connection, site: str, card_id: str) -> StoredCard | None:

@@ -45,6 +45,7 @@ _FINISH = (
     .values(state=sa.bindparam("outcome"))
     .returning(jobs.c.id, jobs.c.lane)
 )
+_NOTIFY = sa.select(sa.func.pg_notify(FINISHED_CHANNEL, sa.bindparam("id", type_=sa.Text)))
 _ANY_PENDING = sa.select(sa.exists().where(_THE_JOBS, jobs.c.state == JobState.PENDING))
 _LATER = jobs.alias("later")
 _UNFINISHED = (
@@ -60,7 +61,7 @@ _UNFINISHED = (
     .where((jobs.c.lane != Lane.REANALYSIS) | ~sa.exists().where(analyses.c.ecg_id == ecgs.c.id))
 )
 _OF_ECGS = (
-    sa.select(*jobs.c["ecg_id", "id", "state", "ran_as", "same_findings_as"])
+    sa.select(*jobs.c["ecg_id", "id", "state", "ran_as", "same_findings_as", "unattended"])
     .where(jobs.c.ecg_id.in_(sa.bindparam("ecg_ids", expanding=True)))
     .order_by(jobs.c.created_at.desc())
 )
@@ -152,7 +153,7 @@ def finish(db: sa.Connection, job_ids: Collection[str], outcome: JobState) -> se
     ended = db.execute(_FINISH, {"ids": list(job_ids), "outcome": outcome}).all()
     if db.dialect.name == "postgresql":
         for job in (row for row in ended if row.lane not in (Lane.STRIP, Lane.REANALYSIS)):
-            db.execute(sa.select(sa.func.pg_notify(FINISHED_CHANNEL, job.id)))
+            db.execute(_NOTIFY, {"id": job.id})
     return {job.id for job in ended}
 
 
@@ -174,7 +175,8 @@ def of_ecgs(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, list[Store
     """Return each ECG's jobs, the newest first."""
     found = defaultdict(list)
     for row in db.execute(_OF_ECGS, {"ecg_ids": list(ecg_ids)}):
-        job = StoredJob(row.id, JobState(row.state), row.ran_as, row.same_findings_as)
+        state = JobState(row.state)
+        job = StoredJob(row.id, state, row.ran_as, row.same_findings_as, row.unattended)
         found[row.ecg_id].append(job)
     return found
 
@@ -182,10 +184,6 @@ def of_ecgs(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, list[Store
 def leave_unattended(db: sa.Connection, job_id: str) -> None:
     """Note that nobody waits for a job's result, so an urgent one goes to the webhooks."""
     db.execute(jobs.update().filter_by(id=job_id, state=JobState.PENDING).values(unattended=True))
-
-
-def is_unattended(db: sa.Connection, job_id: str) -> bool:
-    return bool(db.scalar(sa.select(jobs.c.unattended).filter_by(id=job_id)))
 
 
 def ecgs_of(db: sa.Connection, job_ids: Collection[str]) -> set[str]:

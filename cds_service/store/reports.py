@@ -62,11 +62,14 @@ _ADD = {
     for dialect, stamp in _STAMP.items()
 }
 _ADD_UNLESS_THERE = {dialect: add.returning(reports.c.number) for dialect, add in _ADD.items()}
+_OF_THE_ECG = reports.c.ecg_id == sa.bindparam("ecg")
+_LOCK = reports.select().where(_OF_THE_ECG).with_for_update(key_share=True)
+_UPDATE = reports.update().where(_OF_THE_ECG)
 _COPIED = "number", "site", "is_backload", "priority", "taken_at"
 _INDEX_STATEMENT = unread_statements.insert().from_select(
     [*_COPIED, "code"],
     sa.select(*reports.c[_COPIED], sa.bindparam("statement", type_=sa.Text)).where(
-        reports.c.ecg_id == sa.bindparam("ecg"), reports.c.status == ReportStatus.PRELIMINARY.value
+        _OF_THE_ECG, reports.c.status == ReportStatus.PRELIMINARY.value
     ),
 )
 unread_statements.add_is_dependent_on(reports)
@@ -102,16 +105,16 @@ def note_assessment(db: sa.Connection, assessment: Assessment, *, is_first: bool
         _index_statements(db, assessment, is_new=True)
         return True
 
-    its_row = reports.c.ecg_id == analysis.ecg.id
-    old = db.execute(reports.select().where(its_row).with_for_update(key_share=True)).one()
+    its_ecg = {"ecg": analysis.ecg.id}
+    old = db.execute(_LOCK, its_ecg).one()
     if old.review_number > new["review_number"]:
         return False
     if old.reading == new["reading"]:
-        db.execute(reports.update().where(its_row).values(assessment_id=assessment.id))
+        db.execute(_UPDATE, its_ecg | {"assessment_id": assessment.id})
         return False
     if old.status == ReportStatus.WITHDRAWN:
         new["status"] = old.status
-    db.execute(reports.update().where(its_row).values(**new, **_next_version(db)))
+    db.execute(_UPDATE.values(**new, **_next_version(db)), its_ecg)
     _index_statements(db, assessment)
     return bool(old.status != ReportStatus.WITHDRAWN)
 

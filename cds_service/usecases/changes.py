@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from cds_service.domain.assessments import RECENT, Assessment, Urgency, urgent_findings_in
 from cds_service.domain.changes import INFARCTS, STAYS_NEW, Changes, charted_as
 from cds_service.domain.patients import Chart, Patient
-from cds_service.store import analyses, cards, ecgs, jobs, patients
+from cds_service.store import analyses, cards
 from cds_service.usecases.assessing import assess
 from cds_service.usecases.comparison import Reading, compare_with_previous
 from cds_service.webhooks import FINDINGS
@@ -89,21 +89,18 @@ def announce_if_urgent(
     db: sa.Connection,
     network: AfNetwork,
     agent: str,
-    stored: ecgs.StoredEcg,
-    job_id: str,
+    patient: Patient,
+    chart: Chart,
     assessment: Assessment,
 ) -> None:
-    """Announce what would raise a warning or critical card, if nobody is waiting to see it.
+    """Announce what would raise a warning or critical card, for an ECG that nobody waits for.
 
     An ECG that arrives late can show that a finding of a later ECG is new. That is announced too.
     The caller holds the patient's lock, so another of their ECGs comes wholly before or after.
     """
-    patient, reading = stored.patient, assessment.analysis
-    is_wanted = has_subscriber(db, patient.site, *FINDINGS)
-    if not (is_wanted and jobs.is_unattended(db, job_id)):
+    if not has_subscriber(db, patient.site, *FINDINGS):
         return
-    chart = patients.chart_of(db, patient)
-    identities = chart.identities_of(patient)
+    reading, identities = assessment.analysis, chart.identities_of(patient)
     if analyses.without_copies(db, identities, reading.models, [reading])[0].id != reading.id:
         return
     misread = cards.misread_ecg_ids(cards.feedback_in_force(db, identities))

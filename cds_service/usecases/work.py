@@ -316,8 +316,9 @@ def _store(
         same_findings_as = comparison.same_findings_as
         # The webhooks have been told that an amended ECG is withdrawn, so its successor is news.
         is_wanted = not stored.is_backload and (is_first or not assessment.finding.signature)
-        if comparison.may_be_announced and is_wanted:
-            announce_if_urgent(db, active.network, AGENT, stored, job.id, assessment)
+        is_unattended = any(each.is_unattended for each in its_jobs if each.id == job.id)
+        if comparison.may_be_announced and is_wanted and is_unattended:
+            announce_if_urgent(db, active.network, AGENT, patient, chart, assessment)
     derived_id = job_id_of(stored.ecg, digest)
     if same_findings_as or derived_id != job.id:
         ran_as = None if derived_id == job.id else derived_id
