@@ -122,9 +122,8 @@ def scan(
     firsts = range(0, len(edges_s) - 1, _CHUNK_WINDOWS)
     by_chunk_s = [edges_s[first : first + _CHUNK_WINDOWS + 1] for first in firsts]
     chunks: list[Timeline] = []
-    for own_s, delineation in zip(
-        by_chunk_s, _delineations(source, by_chunk_s, models), strict=True
-    ):
+    delineations = _delineations(source, by_chunk_s, models)
+    for own_s, delineation in zip(by_chunk_s, delineations, strict=True):
         chunk = _scan_chunk(delineation, own_s, models, af_probability)
         if chunks and not chunks[-1].good_signal[-_MARGIN_S:].any():
             chunk = _unreadable_until_first_beat(chunk, own_s[0])

@@ -106,7 +106,7 @@ def _lowest_bins(rows: NDArray[np.float32], count: int) -> NDArray[np.complex64]
     length = rows.shape[-1]
     phases = next((each for each in (4, 5) if length % each == 0), None)
     if not phases or length < _LONG_ROW_SAMPLES or rows.size >= 4 * length:
-        return np.fft.rfft(rows, norm="forward")[..., :count]
+        return np.asarray(np.fft.rfft(rows, norm="forward")[..., :count], np.complex64)
     by_phase = rows.reshape(*rows.shape[:-1], -1, phases).swapaxes(-1, -2)
     halves = np.fft.rfft(by_phase, norm="forward")
     if count > halves.shape[-1]:  # Beyond its half, a real signal's spectrum mirrors and repeats.
@@ -118,7 +118,7 @@ def _lowest_bins(rows: NDArray[np.float32], count: int) -> NDArray[np.complex64]
 @lru_cache(maxsize=4)
 def _twiddle_factors(length: int, phases: int, count: int) -> NDArray[np.complex64]:
     turns = np.outer(np.arange(phases), np.arange(count)) / length
-    return (np.exp(-2j * np.pi * turns) / phases).astype(np.complex64)
+    return np.asarray(np.exp(-2j * np.pi * turns) / phases, np.complex64)
 
 
 def find_pure_hum(

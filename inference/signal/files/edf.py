@@ -285,7 +285,7 @@ class EdfFile:
         # NumPy has no integers of three bytes.
         words = np.zeros((data.size // width, 4), np.uint8)
         words[:, 1:] = data.reshape(-1, width)
-        return words.view(f"<{kind}4").ravel() >> 8
+        return np.asarray(words.view(f"<{kind}4").ravel() >> 8)
 
     def _find_runs(self) -> list[tuple[float, int, int]]:
         """Return the onset, first record and end of each stretch without an interruption."""
