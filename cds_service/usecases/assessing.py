@@ -113,13 +113,22 @@ def alarm_assessment_id_of(analysis_id: str, ecg: Ecg, patient: Patient, chart: 
 
 
 def assess_alarm(
-    db: sa.Connection, agent: str, analysis: Analysis[Triage], patient: Patient, chart: Chart
+    db: sa.Connection,
+    agent: str,
+    analysis: Analysis[Triage],
+    patient: Patient,
+    chart: Chart,
+    *,
+    is_new: bool = False,
 ) -> assessments.StoredAssessment:
-    """Return an alarm's assessment, which is made once for an analysis and a chart."""
+    """Return an alarm's assessment, which is made once for an analysis and a chart.
+
+    `is_new` says that this transaction added the analysis, so no assessment need be looked for.
+    """
     alarm = analysis.ecg.alarm
     assert alarm
     assessment_id = alarm_assessment_id_of(analysis.id, analysis.ecg, patient, chart)
-    if known := assessments.find_stored(db, assessment_id):
+    if not is_new and (known := assessments.find_stored(db, assessment_id)):
         if not known.superseded_by:
             return known
         assessments.make_current(db, agent, patient, analysis.ecg.id, assessment_id)

@@ -301,7 +301,7 @@ def _store(
     same_findings_as = None
     if isinstance(finding, Triage):
         analyses.add(db, verdict := Analysis(job.id, stored.ecg, digest, finding))
-        assess_alarm(db, AGENT, verdict, patient, chart)
+        assess_alarm(db, AGENT, verdict, patient, chart, is_new=True)
     else:
         analyses.add(db, reading := Analysis(job.id, stored.ecg, digest, finding))
         is_first = len(its_jobs) <= 1
