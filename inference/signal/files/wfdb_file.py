@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ from inference.signal.lead_names import resolve_ambiguous_names
 from inference.signal.recording import Channel, Recording, RecordingError
 
 _NULL_FORMAT, _DIFFERENCE_FORMAT = 0, 8
-_PLAIN_FORMAT, _PLAIN_SAMPLE, _PLAIN_INVALID = 16, np.dtype("<i2"), -32768
+_16_BIT_FORMATS, _INVALID_SAMPLE = (16, 516), -32768
 # The format takes this many steps for a unit if a header gives no gain.
 _DEFAULT_GAIN = 200
 _FLAC_FORMATS = (508, 516, 524)
@@ -61,27 +61,23 @@ class _Segment:
     def read(self, start: int, stop: int, signals: list[int]) -> Any:
         """Return these frames of each signal, in its unit.
 
-        Importing wfdb takes as long as the rest of a command, so the commonest format avoids it.
+        Importing wfdb takes as long as the rest of a command, so the formats of 16 bits avoid it.
         """
         with wrap_read_errors(self.path), np.errstate(all="ignore"):
-            if all(each.format == _PLAIN_FORMAT and not each.skew for each in self.header.signals):
-                return self._read_plain(start, stop, signals)
+            if all(s.format in _16_BIT_FORMATS and not s.skew for s in self.header.signals):
+                return self._read_16_bits(start, stop, signals)
             return self._read_with_wfdb(start, stop, signals)
 
-    def _read_plain(self, start: int, stop: int, signals: list[int]) -> list[NDArray[np.float32]]:
-        """Read files of 16-bit samples, in which each frame holds every signal in turn."""
+    def _read_16_bits(self, start: int, stop: int, signals: list[int]) -> list[NDArray[np.float32]]:
         values = {}
         for name, path in self.files.items():
             held = {at: s for at, s in enumerate(self.header.signals) if s.file_name == name}
-            edges = [0, *accumulate(signal.per_frame for signal in held.values())]
-            offset = held[min(held)].offset_bytes + start * edges[-1] * _PLAIN_SAMPLE.itemsize
-            frames = np.fromfile(path, _PLAIN_SAMPLE, (stop - start) * edges[-1], offset=offset)
-            frames = frames.reshape(stop - start, edges[-1])
-            for (at, signal), (first, end) in zip(held.items(), pairwise(edges), strict=True):
+            read = _flac_counts if held[min(held)].format in _FLAC_FORMATS else _plain_counts
+            for at, counts in zip(held, read(path, [*held.values()], start, stop), strict=True):
                 if at in signals:
-                    counts = frames[:, first:end].astype(np.float32).ravel()
-                    counts[counts == _PLAIN_INVALID] = np.nan
-                    values[at] = (counts - signal.baseline) / (signal.gain or _DEFAULT_GAIN)
+                    samples = counts.astype(np.float32).ravel()
+                    samples[samples == _INVALID_SAMPLE] = np.nan
+                    values[at] = (samples - held[at].baseline) / (held[at].gain or _DEFAULT_GAIN)
         return [values[at] for at in signals]
 
     def _read_with_wfdb(self, start: int, stop: int, signals: list[int]) -> Any:
@@ -280,6 +276,31 @@ def _frames_in(path: Path, signals: list[WfdbSignal]) -> int:
         raise RecordingError(f"{path.name} is not the FLAC file that its header declares.")
     samples = int.from_bytes(start[21:]) % 2**36  # the last field but one of STREAMINFO
     return max((samples - first.offset_bytes) // first.per_frame, 0)
+
+
+def _plain_counts(
+    path: Path, signals: list[WfdbSignal], start: int, stop: int
+) -> list[NDArray[Any]]:
+    """Return each signal's counts from a file in format 16, whose frames hold them in turn."""
+    *edges, width = accumulate(signal.per_frame for signal in signals)
+    offset = signals[0].offset_bytes + start * int(_frame_bytes(signals))
+    counts = np.fromfile(path, "<i2", (stop - start) * width, offset=offset)
+    return np.split(counts.reshape(stop - start, width), edges, axis=1)
+
+
+def _flac_counts(
+    path: Path, signals: list[WfdbSignal], start: int, stop: int
+) -> list[NDArray[Any]]:
+    """Return each signal's counts from a file in format 516, whose offset is in samples."""
+    import soundfile
+
+    [per_frame] = {signal.per_frame for signal in signals}
+    length = (stop - start) * per_frame
+    with soundfile.SoundFile(path) as file:
+        file.seek(signals[0].offset_bytes + start * per_frame)
+        # soundfile scales narrower samples up to 16 bits.
+        counts = file.read(length, "int16") >> {"PCM_16": 0, "PCM_S8": 8}[file.subtype]
+    return list(counts.reshape(length, len(signals)).T)
 
 
 def _check_last_frame(part: _Part) -> None:

@@ -94,8 +94,22 @@ def test_format_16_is_read_as_the_wfdb_package_reads_it(tmp_path, gain):
     formats = {"I": "a.dat 16+24", "II": "a.dat 16x2+24", "V1": "a.dat 16+24", "V2": "b.dat 16"}
     lines = [f"{stored} {gain}/mV 16 0 0 0 0 {lead}" for lead, stored in formats.items()]
     (tmp_path / "r.hea").write_text("\n".join(["r 4 250 1500", *lines]))
-    expected = wfdb.read_record(tmp_path / "r.hea", layout="expanded", start=250, stop=1250)
-    channels = open_recording(tmp_path / "r.hea").section(1, 5).channels
+    assert_read_as_by_wfdb(tmp_path / "r.hea")
+
+
+def test_flac_is_read_as_the_wfdb_package_reads_it(tmp_path):
+    leads_mv = np.random.default_rng(0).normal(size=(3, 3000))
+    leads_mv[:, ::17] = np.nan
+    wfdb.wrsamp(
+        "r", 250, ["mV"] * 3, ["I", "II", "V1"], e_p_signal=list(leads_mv),
+        samps_per_frame=[2] * 3, fmt=["516"] * 3, write_dir=str(tmp_path),
+    )  # fmt: skip
+    assert_read_as_by_wfdb(tmp_path / "r.hea")
+
+
+def assert_read_as_by_wfdb(header):
+    expected = wfdb.read_record(header, layout="expanded", start=250, stop=1250)
+    channels = open_recording(header).section(1, 5).channels
     for channel, samples in zip(channels, expected.signals.values, strict=True):
         np.testing.assert_allclose(channel.samples, samples, rtol=1e-6)
 
