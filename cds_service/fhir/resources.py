@@ -1,6 +1,6 @@
 """Writes the resources that the service returns, apart from the RiskAssessment."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,7 +26,7 @@ MEDIA_TYPE = "application/fhir+json"
 TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 _OBSERVATION_VALUE = f"{TERMINOLOGY}/v3-ObservationValue"
 
-_valid_shapes: set[Hashable] = set()
+_valid_shapes: set[object] = set()
 
 
 def to_json(model: type[Resource], fields: dict[str, Any]) -> bytes:
@@ -56,7 +56,7 @@ def _without_none(node: Any) -> Any:
     return [_without_none(item) for item in node] if isinstance(node, list) else node
 
 
-def _shape(node: Any) -> Hashable:
+def _shape(node: Any) -> object:
     """Reduce JSON to the names of its elements, the types of its values, and which are empty."""
     if isinstance(node, dict):
         return tuple([(name, _shape(value)) for name, value in node.items()])
