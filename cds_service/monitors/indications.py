@@ -52,6 +52,7 @@ _FACET_VALUES = {
 }
 _QUOTED_FACETS = "source", "inactivation", "priority", "type"
 _QUOTED_OBX_FIELDS = 2, 3, 4, 5, 6, 7, 8, 14, 18
+_ENTITY_ID_PARTS = 1, 2, 3, 4  # an EI: the id, and the three parts of its authority
 _LONGEST_QUOTED = 1500  # IHE allows PID-3 six identifiers of 250 characters.
 _MAX_SENDING_DELAY = timedelta(seconds=2)  # our choice, from an event to its message
 
@@ -137,8 +138,9 @@ def _read_indication(message: Message, group: ObservationGroup, bed: str) -> Ind
 
 def _alarm_id(request: Segment, write: Callable[[str], str] = str) -> str:
     """Return the OBR-3 of the alarm's first indication, which a follow-up gives in OBR-29."""
-    parents = request.joined(29, write).split("^")
-    return (parents[1:2] or parents)[0].replace("&", "^") or request.joined(3, write)
+    parent = 2 if any(path[:3] == (29, 1, 2) for path in request.values) else 1
+    parts = (write(request.text(29, parent, number)) for number in _ENTITY_ID_PARTS)
+    return "^".join(parts).rstrip("^") or request.joined(3, write)
 
 
 def _quoted(message: Message, group: ObservationGroup, event: Segment) -> QuotedAlarm:

@@ -17,6 +17,7 @@ from cds_service.store.assessments import StoredAssessment
 from cds_service.store.database import insert_new
 from cds_service.store.tables import alarm_ends, analyses, assessments, audit_events
 from cds_service.store.tables import monitor_alarms as alarms
+from inference.alarms.alarm import Verdict
 
 _ENDS_KEPT_FOR = timedelta(hours=1)  # well past the time for which a verdict is retried
 _ENTITY = "RiskAssessment/"
@@ -26,7 +27,8 @@ _CONFIRMATIONS = sa.select(sa.func.substr(audit_events.c.entity, len(_ENTITY) + 
 
 _JUDGED = alarms.alias("judged")
 _ALARM_ID, _BED = ("origin", "alarm_id"), ("origin", "bed")
-_LATEST_INDICATION = (
+# The indication that was judged, and those of the same alarm that came after it.
+_INDICATIONS_SINCE = (
     sa.select(*alarms.c["alarm", "effective", "received_at"])
     .join_from(_JUDGED, alarms, alarms.c.number >= _JUDGED.c.number)
     .where(
@@ -40,7 +42,12 @@ _LATEST_INDICATION = (
         (alarms.c.alarm[_ALARM_ID].as_string() != "")
         | (alarms.c.alarm["name"].as_string() == _JUDGED.c.alarm["name"].as_string()),
     )
-    .order_by(alarms.c.number.desc())
+)
+_LATEST_INDICATION = _INDICATIONS_SINCE.order_by(alarms.c.number.desc()).limit(1)
+_KEPT_SINCE = (
+    _INDICATIONS_SINCE.join_from(alarms, analyses, analyses.c.ecg_id == alarms.c.ecg_id)
+    .join_from(analyses, assessments)
+    .where(assessments.c.finding != Verdict.FALSE.value)
     .limit(1)
 )
 _LATEST_END = (
@@ -77,6 +84,11 @@ def last_reported(db: sa.Connection, site: str, ecg_id: str) -> LastReport:
     key = derive_id(site, alarm.name, alarm.origin.bed, alarm.origin.alarm_id)
     ended = db.scalar(_LATEST_END, {"id": key, "since": row.received_at})
     return LastReport(alarm, datetime.fromisoformat(row.effective), ended)
+
+
+def is_kept_since(db: sa.Connection, ecg_id: str) -> bool:
+    """Say whether this or any later indication of an alarm has a verdict other than `false`."""
+    return db.execute(_KEPT_SINCE, {"ecg_id": ecg_id}).first() is not None
 
 
 def latest_assessment_id(db: sa.Connection, patient: Patient) -> str | None:

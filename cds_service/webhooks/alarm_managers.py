@@ -18,6 +18,7 @@ from cds_service.store.database import Database
 from cds_service.store.webhooks import Delivery
 from cds_service.webhooks import mllp, pcd04
 from cds_service.webhooks.errors import HungUpError, NotNeededError, RefusedError
+from inference.alarms.alarm import Verdict
 
 MAX_IDLE_S = 3600.0  # our choice, so that a manager that was removed is let go
 # Our choice. After this an alarm is no longer called active, since its end may have been missed.
@@ -87,6 +88,9 @@ def _as_it_stands(
     assert latest.alarm.origin
     if latest.alarm.name != notice.alarm:
         raise NotNeededError("the monitor has given this id to another type of alarm")
+    # A retry can arrive after a newer verdict, and would then be the last word that is shown.
+    if notice.verdict is Verdict.FALSE and verdicts.is_kept_since(db, delivery.ecg_id):
+        raise NotNeededError("a later verdict says that this alarm must sound")
     reported = latest.alarm.origin.quoted or notice.origin.quoted
     if (state := latest.ended) is None:
         state = reported.state if now() - latest.time < STATE_HOLDS_FOR else ""

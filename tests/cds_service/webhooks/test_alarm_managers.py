@@ -145,6 +145,23 @@ def test_a_verdict_is_retried_under_one_id_until_it_is_accepted(embedded, listen
     assert bed.patient not in embedded.log.read_text()
 
 
+@pytest.mark.parametrize("alarm_id", ["1", "1^a&b"])
+def test_a_false_verdict_is_not_retried_once_a_follow_up_is_true(
+    service, listeners, bed, who, alarm_id
+):
+    listener = shared_listener(service, listeners)
+    with alarm_manager(service) as manager:
+        manager.codes = ["CE"] * 99
+        for count, (phase, signal) in enumerate([("start", STEADY), ("continue", ASYSTOLE)], 1):
+            at = now()
+            listener.accepts(bed.alarm("asystole", at, alarm_id, phase, *attached(signal, at)))
+            judged = verdicts(service, who, count)
+        manager.codes = []
+        states = [outcomes(service, each)[0][0] for each in judged]
+    assert states == ["cancelled", "delivered"]
+    assert rows(manager.got(1)[-1])[VERDICT] == "true"
+
+
 def test_a_verdict_that_expires_is_given_up_and_audited(embedded, listener, manager, bed):
     manager.codes, at = ["AR"] * 99, now()
     listener.accepts(bed.alarm("asystole", at, "1", "start", *attached(ASYSTOLE, at)))
