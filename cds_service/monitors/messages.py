@@ -27,7 +27,10 @@ MAX_FIELDS = 200_000  # counting components, but not samples
 _HEADER = re.compile(r"MSH([^\w\s])(?!\1)([^\w\s])(?:(?!\1)[^\w\s]){1,4}\1")
 _SEGMENT_NAME = re.compile(r"[A-Z][A-Z0-9]{2}")
 _CONTINUATION = re.compile(r"\r\r?ADD[^\w\s]")  # An ADD segment continues the one before it.
-_ONLY_DELIMITERS_ESCAPED = re.compile(r"([^\\]|\\[FSTRE]\\){0,1000}+")
+_HEX = r"X(?:[0-9A-Fa-f]{2})+"
+# The bytes of one character may each have an escape of their own.
+_ESCAPE = re.compile(rf"\\([FSTRE])\\|(?:\\{_HEX}\\)+")
+_ONLY_CHARACTERS_ESCAPED = re.compile(rf"([^\\]|\\([FSTRE]|{_HEX})\\){{0,1000}}+")
 _MAX_CACHED_LINE = 400
 _MAX_REPETITIONS = 20
 _NULL = '""'
@@ -263,13 +266,14 @@ def _parse_segments(lines: list[str], codec: str | None) -> Iterator[Segment]:
             raise MessageError(f"The message has over {MAX_FIELDS:,} fields besides its samples")
         # A stream repeats its PID, PV1 and attribute segments every second.
         is_cacheable = fields[0] not in ("MSH", "OBR") and len(line) <= _MAX_CACHED_LINE
-        segment = (_parse_segment_cached if is_cacheable else _parse_segment)(start[0], line)
+        parse_segment = _parse_segment_cached if is_cacheable else _parse_segment
+        segment = parse_segment(start[0], line, codec or "ascii")
         if number == 1:
             segment = replace(segment, codec=codec)
         yield replace(segment, samples=samples, data=data) if kind in ("NA", "ED") else segment
 
 
-def _parse_segment(start: str, line: str) -> Segment:
+def _parse_segment(start: str, line: str, codec: str) -> Segment:
     """Split a segment into its non-empty values. `start` is the message up to the end of MSH-2."""
     separator, given = start[3], start[4:-1]
     component, repetition, mark, subcomponent = list(given + "^~\\&"[len(given) :])[:4]
@@ -287,10 +291,9 @@ def _parse_segment(start: str, line: str) -> Segment:
         for s, part in enumerate(whole.split(subcomponent), 1)
     )
     for path, text in parts:
-        # Only escaped delimiters are decoded: a formatting escape can expand to any size.
-        if mark in text and _ONLY_DELIMITERS_ESCAPED.fullmatch(text.replace(mark, "\\")):
-            pieces = enumerate(text.split(mark))
-            text = "".join(escaped.get(piece, piece) if at % 2 else piece for at, piece in pieces)
+        # Only escaped characters are decoded: a formatting escape can expand to any size.
+        if mark in text and _ONLY_CHARACTERS_ESCAPED.fullmatch(usual := text.replace(mark, "\\")):
+            text = _ESCAPE.sub(lambda at: escaped.get(at[1]) or _from_hex(at[0], codec), usual)
         if text and text != _NULL:
             values[path] = text
     nullable = enumerate(fields if _NULL in line else (), 1)
@@ -299,6 +302,16 @@ def _parse_segment(start: str, line: str) -> Segment:
 
 
 _parse_segment_cached = lru_cache(8192)(_parse_segment)
+
+
+def _from_hex(escapes: str, codec: str) -> str:
+    """Decode hexadecimal escapes, by default as Latin-1. Control characters stay escaped."""
+    data = bytes.fromhex(re.sub(r"[\\X]", "", escapes))
+    try:
+        text = data.decode(codec)
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    return text if text.isprintable() else escapes
 
 
 def _zone_of(text: str) -> tzinfo | None:

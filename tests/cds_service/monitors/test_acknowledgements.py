@@ -129,3 +129,19 @@ def test_fields_are_split_and_unescaped_as_the_hl7_library_does(pieces):
     ours, theirs = parse(written.encode()).segments[-1], hl7.parse(written)
     assert all(theirs.extract_field("ZZZ", 1, *at) == text for at, text in ours.values.items())
     assert len("".join(ours.values.values())) == sum(piece not in "|^~&" for piece in pieces)
+
+
+@pytest.mark.parametrize(
+    ("charset", "written", "name"),
+    [
+        ("8859/1", r"M\XFC\ller", "Müller"),
+        ("8859/2", r"\XA3\ukasz", "Łukasz"),
+        ("", r"M\XFC\ller\T\O\X27\Neil", "Müller&O'Neil"),
+        ("", r"M\XC3BC\ller", "Müller"),
+        ("UNICODE UTF-8", r"M\Xc3\\Xbc\ller", "Müller"),
+        ("", r"a\E\X41\E\b", r"a\X41\b"),
+        ("", r"a\X0D\b", r"a\X0D\b"),
+    ],
+)
+def test_a_letter_may_be_written_in_hexadecimal(charset, written, name):
+    assert parse(message(charset=charset, name=written).encode()).patient.text(5) == name
