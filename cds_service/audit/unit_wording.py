@@ -34,7 +34,7 @@ def gain(report: UnitReport) -> Iterator[str]:
     if unlimited := report.objections.get(Objection.NO_LIMITS):
         yield (
             f"{counted(unlimited, 'false alarm')} cannot count towards that, because the monitors'"
-            " limits were not known. Give them with `ecg-cds units set`."
+            " limits were not known. An administrator gives them with: ecg-cds units set"
         )
     if counts.could_be_suppressed:
         yield (

@@ -4,6 +4,7 @@ Messages come late, twice and out of order. So none of them changes a bed direct
 are worked out afresh from all of their events, and a bed's patient from the stays in it.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,6 +12,9 @@ from enum import StrEnum
 from functools import lru_cache
 
 from cds_service.domain.patients import ChartUpdate, Patient
+
+# What follows the name in `NAME&ID&TYPE`. A single `&` is part of a name, as in `A&E`.
+_UNIVERSAL_ID = re.compile(r"&[^&^]*&[^&^]*(?=\^)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +29,8 @@ class Location:
     @lru_cache(4096)  # Each change of patient asks for every monitored bed.
     def of(text: str) -> "Location | None":
         """Read a PV1-3, whatever its case. Return None if it names neither a room nor a bed."""
-        unit, room, bed, facility, *_ = (
-            component.partition("&")[0] for component in f"{text.upper()}^^^".split("^")
-        )
+        unit, room, bed, facility, *_ = _UNIVERSAL_ID.sub("", f"{text.upper()}^^^^").split("^")
+        facility = facility.partition("&")[0]
         return Location(unit, f"{unit}^{room}^{bed}", facility) if room or bed else None
 
     def may_be(self, other: "Location | None") -> bool:

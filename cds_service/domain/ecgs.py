@@ -75,6 +75,11 @@ class MonitorOrigin:
     is_live: bool = False
     quoted: QuotedAlarm | msgspec.UnsetType = msgspec.UNSET
 
+    @property
+    def names_nobody(self) -> bool:
+        """Whether PID-3 was empty. Any patient is then the ADT feed's, which may lag a move."""
+        return bool(self.quoted and not self.quoted.identifiers.partition("^")[0])
+
 
 @dataclass(frozen=True, slots=True)
 class Alarm:

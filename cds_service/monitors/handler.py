@@ -132,8 +132,9 @@ class MessageHandler:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_MAX_BACKPRESSURE_S), self._assessment_slots:
                     pass
-        name = beds.name_in(encounter.traits or beds.read_traits(message))
-        arguments = aligned, encounter.patient_at(site), context, selector.ready, name
+        traits = encounter.traits or beds.read_traits(message)
+        name, visit = beds.name_in(traits), traits.get("visit")
+        arguments = aligned, encounter.patient_at(site), context, selector.ready, name, visit
         storing = self._threads.submit(self._ingestor.store, *arguments)
         stored = asyncio.wrap_future(storing)
         self._spawn(self._conclude(stored, selector))

@@ -82,6 +82,7 @@ class Bed:
 
     Only those whose monitor is connected are stored. `usecases.adt` adds others, which have no
     `heard_at`, and sets `adt_patient` where the ADT feed has someone else than the monitor names.
+    `occupied_since` is when the feed's patient entered the bed.
     """
 
     name: str
@@ -91,6 +92,7 @@ class Bed:
     channels: tuple[str, ...]
     patient_name: PersonName | None = None
     adt_patient: Patient | None = None
+    occupied_since: datetime | None = None
 
 
 def put_beds(db: sa.Connection, site: str, heard: Sequence[Bed]) -> None:

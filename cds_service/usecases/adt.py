@@ -4,6 +4,7 @@ Who is in which bed is kept only in the database, so it outlasts the listener. E
 blocks, and must not be called from the listener's event loop.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -31,6 +32,7 @@ from cds_service.usecases import identity, merges
 AGENT = "adt"
 
 _NAMES_ANOTHER = "The monitor names another patient than the ADT feed has in this bed"
+_ANOTHER_VISIT = "The monitor gives another visit number than the ADT feed has for this bed"
 _HAS_LEFT = "The monitor names a patient who has left this bed, according to the ADT feed"
 _JUST_CHANGED = "The monitor names nobody, and the bed changed patient about the time of the alarm"
 
@@ -119,7 +121,11 @@ class Attribution:
 
 
 def attribute(
-    db: sa.Connection, named: Patient, name: PersonName | None, aligned: AlignedAlarm
+    db: sa.Connection,
+    named: Patient,
+    name: PersonName | None,
+    visit: str | None,
+    aligned: AlignedAlarm,
 ) -> Attribution:
     """Decide whose an alarm is, from whom its monitor names and whom ADT had in its bed then.
 
@@ -147,6 +153,8 @@ def attribute(
         chart = patients.chart_of(db, stay.patient)
         if _names_another(person, name, stay.patient, chart):
             return disputed(_NAMES_ANOTHER)
+        if not person and visit and _is_another_visit(db, visit, chart.identities_of(stay.patient)):
+            return disputed(_ANOTHER_VISIT)
         if not person:
             named = _survivor(stay.patient, patients.merges_in_force(db, [stay.patient]))
         person += chart.identities_of(stay.patient)
@@ -168,6 +176,12 @@ def _names_another(
     if named:
         return not _may_be_one(named, chart.identities_of(occupant))
     return bool(name and chart.name and not name.resembles(chart.name))
+
+
+def _is_another_visit(db: sa.Connection, visit: str, occupant: Collection[Patient]) -> bool:
+    """Say whether the feed gives visit numbers for a bed's patient, and this is none of them."""
+    visits = {event.visit for event in adt.events_of(db, occupant)} - {""}
+    return bool(visits) and visit not in visits
 
 
 def _left_by_others(
@@ -209,27 +223,34 @@ def beds_of(db: sa.Connection, site: str) -> list[monitors.Bed]:
     stays, at = adt.stays_by_bed(db, site, units), now()
     merged = patients.merges_in_force(db, {stay.patient for s in stays.values() for stay in s})
 
-    def occupant(location: Location | None) -> Patient | None:
+    def present_stay(location: Location | None) -> Stay | None:
         in_bed = stays.get(location.bed, []) if location else []
         stay = occupying([stay for stay in in_bed if stay.location.may_be(location)], at)
-        return _survivor(stay.patient, merged) if stay else None
+        return stay and replace(stay, patient=_survivor(stay.patient, merged))
 
-    beds = [_with_occupant(db, bed, occupant(location)) for bed, location in heard]
+    beds = [_with_occupant(db, bed, present_stay(location)) for bed, location in heard]
     for name in stays.keys() - {location.bed for _, location in heard if location}:
         for location in {stay.location for stay in stays[name] if stay.ended_at is None}:
-            if patient := occupant(location):
-                beds.append(monitors.Bed(name, location.unit, patient, None, ()))
-    return sorted(dict.fromkeys(beds), key=lambda bed: bed.name)
+            if stay := present_stay(location):
+                unheard = monitors.Bed(name, location.unit, None, None, ())
+                beds.append(_with_occupant(db, unheard, stay))
+    return sorted(dict.fromkeys(beds), key=_bed_order)
 
 
-def _with_occupant(db: sa.Connection, bed: monitors.Bed, occupant: Patient | None) -> monitors.Bed:
-    if occupant is None or occupant == bed.patient:
+def _bed_order(bed: monitors.Bed) -> list[str | int]:
+    """Compare the numbers in names as numbers, so that bed 2 comes before bed 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", bed.name))]
+
+
+def _with_occupant(db: sa.Connection, bed: monitors.Bed, stay: Stay | None) -> monitors.Bed:
+    if stay is None or stay.patient == bed.patient:
         return bed
+    occupant = stay.patient
     if bed.patient or bed.patient_name:
         named = _identities(db, bed.patient) if bed.patient else ()
         if _names_another(named, bed.patient_name, occupant, patients.chart_of(db, occupant)):
             return replace(bed, adt_patient=occupant)
-    return replace(bed, patient=bed.patient or occupant)
+    return replace(bed, patient=bed.patient or occupant, occupied_since=stay.began_at)
 
 
 # Purging

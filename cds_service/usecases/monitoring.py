@@ -125,13 +125,14 @@ class AlarmIngestor:
         context: PatientContext,
         window: AlarmWindow | None,
         name: PersonName | None = None,
+        visit: str | None = None,
     ) -> PendingAlarm | None:
         """Commit an alarm, with its waveforms if they are there. Return None for a resend."""
         alarm, arrived = aligned.alarm, aligned.arrived
         patient_id = None if patient.system == UNIDENTIFIED else patient.id
         alarm_id = derive_id(self.site, patient_id, aligned.resend_key)
         with self._app.database.reading() as db:
-            whose = adt.attribute(db, patient, name, aligned)
+            whose = adt.attribute(db, patient, name, visit, aligned)
         patient, alarm = whose.patient, replace(alarm, conflict=whose.conflict or alarm.conflict)
         received = MonitorAlarm(
             alarm_id, patient, alarm, aligned.time.isoformat(), arrived, arrived

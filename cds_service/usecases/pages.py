@@ -346,7 +346,7 @@ def _read_board(db: sa.Connection, site: str) -> Board:
         for ecg_id, of_ecg in assessments.versions_of(db, ecg_ids).items()
     }
     on_tiles = [
-        _alarms_for_tile([alarm for alarm in recent if _is_of_bed(alarm, bed)], versions)
+        _alarms_for_tile([alarm for alarm in recent if _is_of_bed(db, alarm, bed)], versions)
         for bed in site_beds
     ]
     ids = {versions[a.ecg_id].id for alarms in on_tiles for a in alarms if a.ecg_id in versions}
@@ -405,9 +405,16 @@ def _alarms_for_tile(
     return list(shown.values())
 
 
-def _is_of_bed(received: MonitorAlarm, bed: monitors.Bed) -> bool:
+def _is_of_bed(db: sa.Connection, received: MonitorAlarm, bed: monitors.Bed) -> bool:
     """Say whether an alarm came from this bed, for someone who may be the patient in it now."""
     origin, patient = received.alarm.origin, received.patient
-    is_unnamed = patient.system == UNIDENTIFIED and not bed.patient
-    may_be_theirs = patient == bed.patient or is_unnamed or patient.system == IN_CONFLICT
-    return bool(origin and origin.bed == bed.name and may_be_theirs)
+    if not (origin and origin.bed == bed.name):
+        return False
+    if patient == bed.patient or patient.system == IN_CONFLICT:
+        return True
+    if not bed.patient:
+        return patient.system == UNIDENTIFIED
+    # The ADT feed may have reported this stay, or a merge, only after the alarm was filed.
+    if origin.names_nobody and bed.occupied_since and bed.occupied_since <= received.received_at:
+        return True
+    return patient in patients.chart_of(db, bed.patient).identities_of(bed.patient)

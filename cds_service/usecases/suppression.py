@@ -118,7 +118,7 @@ def objection_from_earlier_alarms(
     Every earlier message of this alarm must have been judged false, its start included: a run of
     VT can be over while its alarm, which nobody has answered yet, goes on. Alarms in the same bed
     count as the patient's unless they are known to be someone else's, since a patient may be named
-    only after their arrest.
+    only after their arrest. The ADT feed's word is not enough, since it may report a move late.
     """
     origin, since = received.alarm.origin, received.received_at - LOOK_BACK
     assert origin
@@ -143,7 +143,10 @@ def objection_from_earlier_alarms(
 
 
 def _is_identified(received: monitors.MonitorAlarm) -> bool:
-    return received.patient.system != UNIDENTIFIED and not received.alarm.conflict
+    alarm = received.alarm
+    assert alarm.origin
+    is_unnamed = received.patient.system == UNIDENTIFIED or alarm.origin.names_nobody
+    return not (is_unnamed or alarm.conflict)
 
 
 def checked_against_earlier_alarms(

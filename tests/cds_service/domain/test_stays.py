@@ -80,3 +80,9 @@ def test_a_bed_is_the_same_whatever_its_case_and_further_components():
     assert bed.may_be(Location.of("ICU&1.2.3&ISO^4^B^North^^N"))
     assert not bed.may_be(Location.of("ICU^4^B^SOUTH"))
     assert Location.of("ICU") is None
+
+
+def test_an_ampersand_in_a_name_tells_beds_apart():
+    assert Location.of("A&E^1^1").unit == "A&E"
+    assert Location.of("A&E^1^1").may_be(Location.of("A&E&1.2.3&ISO^1^1"))
+    assert not Location.of("A&E^1^1").may_be(Location.of("A&T^1^1"))

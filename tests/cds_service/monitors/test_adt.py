@@ -25,7 +25,14 @@ from cds_service.usecases import adt
 from tests.support.deployment import eventually
 from tests.support.gateway import listening, soon, streamed
 from tests.support.messages import finding
-from tests.support.monitor_alarms import SECOND, STEADY, attached, command, shared_listener
+from tests.support.monitor_alarms import (
+    ASYSTOLE,
+    SECOND,
+    STEADY,
+    attached,
+    command,
+    shared_listener,
+)
 from tests.support.stored import open_database
 
 SYSTEM = "urn:oid:1.2.3"
@@ -53,11 +60,11 @@ class Hospital:
     def patient(self, who):
         return Patient("default", f"{self.unit}-{who}", SYSTEM)
 
-    def person(self, who, bed="", *, prior="", **pid):
+    def person(self, who, bed="", *, prior="", visit="", **pid):
         return [
             segment("PID", **{"pid_3": self.number(who)} | pid),
             *([segment("MRG", mrg_1=self.number(prior))] if prior else []),
-            segment("PV1", pv1_2="I", pv1_3=bed and f"{self.unit}^1^{bed}^GH"),
+            segment("PV1", pv1_2="I", pv1_3=bed and f"{self.unit}^1^{bed}^GH", pv1_19=visit),
         ]
 
     def message(self, trigger, *who, at=None, further=(), **details):
@@ -90,14 +97,20 @@ class Hospital:
     def chart(self, who):
         return self.read(patients.chart_of, self.patient(who))
 
-    def monitor(self, bed, who=""):
-        return GatewaySimulator(f"{self.unit}^1^{bed}", self.number(who))
+    def monitor(self, bed, who="", visit=""):
+        pv1_3_to_19 = f"{self.unit}^1^{bed}{'|' * 16}{visit}"
+        return GatewaySimulator(pv1_3_to_19, self.number(who))
 
-    def sound(self, bed, who="", at=None):
-        """Send an asystole alarm with a steady rhythm attached, and return as `outcome` does."""
+    def tiles(self):
+        page = self.service.get("/console/board").text
+        tiles = (tile.partition("</li>")[0] for tile in page.split("<li class="))
+        return [tile for tile in tiles if f"<strong>{self.unit}" in tile]
+
+    def sound(self, bed, who="", at=None, visit="", signal=STEADY):
+        """Send an asystole alarm with its signal attached, and return as `outcome` does."""
         at = at or now()
-        told = "asystole", at, uuid.uuid4().hex, "start", *attached(STEADY.section(20, 60), at)
-        self.listener.accepts(self.monitor(bed, who).alarm(*told))
+        told = "asystole", at, uuid.uuid4().hex, "start", *attached(signal.section(20, 60), at)
+        self.listener.accepts(self.monitor(bed, who, visit).alarm(*told))
         return self.outcome()
 
     def outcome(self):
@@ -237,6 +250,16 @@ def test_an_alarm_is_filed_under_nobody_if_its_monitor_and_the_feed_disagree(hos
     assert hospital.sound("B", "ann")[:2] == (hospital.patient("ann"), "false")
 
 
+def test_a_monitor_that_gives_only_a_visit_number_must_give_the_right_one(hospital):
+    hospital.tell("A01", "ann", "A", visit="1")
+    hospital.tell("A01", "bob", "A", visit="2")
+    hospital.tell("A01", "cy", "B")
+    patient, verdict, text = hospital.sound("A", visit="1")
+    assert (patient.system, verdict, "visit number" in text) == (IN_CONFLICT, "uncertain", True)
+    assert hospital.sound("A", visit="2")[:2] == (hospital.patient("bob"), "false")
+    assert hospital.sound("B", visit="3")[:2] == (hospital.patient("cy"), "false")
+
+
 @pytest.mark.parametrize(("who", "verdict"), [("ann", "false"), ("bob", "uncertain")])
 def test_the_stream_of_a_beds_last_patient_does_not_judge_the_next(hospital, who, verdict):
     hospital.tell("A01", "ann", "A")
@@ -324,13 +347,40 @@ def test_a_damaged_message_is_read_or_refused_with_a_cause(at, cut, inserted):
 
 
 def test_the_board_shows_the_feeds_patient_and_a_dispute(hospital):
-    def tiles():
-        page = hospital.service.get("/console/board").text
-        return [tile for tile in page.split("<li class=") if f"<strong>{hospital.unit}" in tile]
-
     hospital.tell("A01", "ann", "A", pid_5="Ash^Ann")
-    (tile,) = tiles()
+    (tile,) = hospital.tiles()
     assert "Ann" in tile
     hospital.sound("A", "bob")
-    (tile,) = eventually(lambda: [each for each in tiles() if "ADT has another patient" in each])
-    assert "Asystole" in tile.partition("</li>")[0]
+    (tile,) = eventually(lambda: [t for t in hospital.tiles() if "ADT has another patient" in t])
+    assert "Asystole" in tile
+
+
+def test_the_board_has_beds_in_the_order_of_their_numbers(hospital):
+    for bed in "10", "9":
+        hospital.tell("A01", f"in-{bed}", bed)
+    assert ["in-9" in tile for tile in hospital.tiles()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("named", "trigger", "details"),
+    [("", "A01", {}), ("", "A40", {"prior": "doe"}), ("doe", "A40", {"prior": "doe"})],
+)
+def test_an_arrest_still_counts_when_the_feed_then_names_another_patient(
+    hospital, named, trigger, details
+):
+    hospital.tell("A01", "doe", "A")
+    assert hospital.sound("A", named, signal=ASYSTOLE)[:2] == (hospital.patient("doe"), "true")
+    hospital.tell(trigger, "ann", "A", **details)  # It is dated hours ago, and arrives only now.
+    patient, _, text = hospital.sound("A", named and "ann", at=now() + 1.9 * SECOND)
+    assert (patient, "may be having CPR" in text) == (hospital.patient("ann"), True)
+    (tile,) = eventually(lambda: [each for each in hospital.tiles() if "False alarm" in each])
+    assert "True alarm" in tile
+
+
+def test_the_board_does_not_give_a_beds_next_patient_the_last_ones_alarms(hospital):
+    hospital.tell("A01", "ann", "A")
+    hospital.sound("A", signal=ASYSTOLE)
+    eventually(lambda: any("True alarm" in tile for tile in hospital.tiles()))
+    hospital.tell("A01", "bob", "A", at=now() + SECOND)
+    (tile,) = eventually(lambda: [each for each in hospital.tiles() if "-bob" in each])
+    assert "True alarm" not in tile
