@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from cds_service.domain import derive_id, now
 from cds_service.domain.adt import (
+    AdtEvent,
     BedChange,
     Detail,
     Kind,
@@ -52,7 +53,7 @@ def receive(
         for notification in fresh:
             audit.record(db, AGENT, audit.Action.ADT, notification.event.patient, message)
             if notification.prior:
-                _merge(db, notification.prior, notification.event.patient)
+                _merge(db, notification.prior, notification.event)
             _update_details(db, notification)
         # Most messages are updates, which change no stay unless they join two identities.
         moved = [
@@ -62,12 +63,14 @@ def receive(
             or each.prior
             or not known.issuperset(_identities(db, each.event.patient))
         ]
-        return [change for patient in moved for change in _update_stays(db, patient)]
+        return [change for patient in moved for change in update_stays(db, patient)]
 
 
-def _merge(db: sa.Connection, prior: Patient, survivor: Patient) -> None:
-    merged = patients.merges_in_force(db, [prior])
+def _merge(db: sa.Connection, prior: Patient, event: AdtEvent) -> None:
+    survivor, merged = event.patient, patients.merges_in_force(db, [prior])
     if merged.get(survivor) == prior:  # The hospital has changed the number back.
+        if any(later.entry_order > event.entry_order for later in adt.events_of(db, [prior])):
+            return  # It has used that number since, so this message is out of date.
         merges.merge_or_unmerge(db, AGENT, survivor, prior, merged=False)
     elif _survivor(prior, merged) == _survivor(survivor, merged):
         return
@@ -83,7 +86,8 @@ def _update_details(db: sa.Connection, notification: Notification) -> None:
     identity.record_from_adt(db, AGENT, event.patient, notification.update, details)
 
 
-def _update_stays(db: sa.Connection, patient: Patient) -> list[BedChange]:
+def update_stays(db: sa.Connection, patient: Patient) -> list[BedChange]:
+    """Work out a person's stays afresh, after `merges.lock`. Return the beds that this changes."""
     identities = _identities(db, patient)
     old, new = adt.stays_of(db, identities), stays_from(adt.events_of(db, identities))
     beds = {stay.location for stay in set(old) ^ set(new)}

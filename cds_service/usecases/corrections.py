@@ -13,7 +13,7 @@ from cds_service.domain.ecgs import Submission, Withdrawal, WithdrawalRequest, e
 from cds_service.domain.lifecycle import Changes, Lifecycle, Version
 from cds_service.domain.patients import Patient, conflicts
 from cds_service.store import audit, ecgs, jobs, patients, reports
-from cds_service.usecases import merges
+from cds_service.usecases import adt, merges
 from cds_service.usecases.callers import RequestContext
 from cds_service.usecases.records import ecg_at
 from cds_service.webhooks.notifications import announce_correction
@@ -179,4 +179,7 @@ def set_merged(ctx: RequestContext, source: Patient, target: Patient, *, merged:
     """
     with ctx.app.database.writing() as db:
         merges.lock(db, ctx.site, [source, target])
-        return merges.merge_or_unmerge(db, ctx.agent, source, target, merged=merged)
+        has_changed = merges.merge_or_unmerge(db, ctx.agent, source, target, merged=merged)
+        for patient in source, target:  # One person has one bed, and two may have one each.
+            adt.update_stays(db, patient)
+        return has_changed

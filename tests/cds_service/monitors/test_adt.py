@@ -188,6 +188,31 @@ def test_after_a_merge_the_survivor_has_the_bed(hospital, trigger):
     assert hospital.patient("doe") in hospital.chart("ann").aliases
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_later_of_two_opposite_merges_decides(hospital, order):
+    hospital.tell("A01", "doe", "A")
+    both = hospital.message("A40", "ann", prior="doe"), hospital.message("A40", "doe", prior="ann")
+    hospital.send(*both[::order])
+    assert hospital.beds() == {"A": "doe"}
+
+
+def test_two_patients_who_were_merged_by_mistake_get_their_beds_back(hospital):
+    hospital.tell("A01", "ann", "A")
+    hospital.tell("A01", "bob", "B")
+    hospital.tell("A40", "bob", prior="ann")
+    assert hospital.beds() == {"B": "bob"}
+    parameters = [
+        {
+            "name": f"{role}-patient-identifier",
+            "valueIdentifier": {"system": SYSTEM, "value": hospital.patient(who).value},
+        }
+        for role, who in [("source", "ann"), ("target", "bob")]
+    ]
+    body = {"resourceType": "Parameters", "parameter": parameters}
+    assert hospital.service.post("/fhir/Patient/$unmerge", body).status_code == 200
+    assert hospital.beds() == {"A": "ann", "B": "bob"}
+
+
 def test_a_monitor_may_still_name_the_merged_patient(hospital):
     hospital.tell("A01", "doe", "A")
     hospital.tell("A40", "ann", prior="doe")
