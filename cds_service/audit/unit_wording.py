@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from cds_service.audit.unit_report import FOLLOW_UP, UnitReport
+from cds_service.audit.unit_report import FOLLOW_UP, SampleCounts, UnitReport
 from cds_service.narrative import counted
 from cds_service.usecases.suppression import Objection
 
@@ -62,6 +62,12 @@ def risk(report: UnitReport) -> Iterator[str]:
             f"Outside the sample, reviewers chose {counted(others.reviewed, 'false verdict')},"
             f" and {others.proved_true} proved to be true."
         )
+
+
+def misses(sample: SampleCounts) -> str:
+    """Give a type's reviews with the upper end of their interval, since "0 of 1" proves little."""
+    rate = sample.miss_rate
+    return f"{sample.proved_true} of {sample.reviewed}, up to {rate.high:.1%}" if rate else ""
 
 
 def leads(counts: Mapping[str, int]) -> str:

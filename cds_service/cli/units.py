@@ -121,7 +121,7 @@ def _print_tables(report: "UnitReport") -> None:
         (
             each.alarm,
             *astuple(each.counts)[:5],
-            f"{each.sample.proved_true} of {each.sample.reviewed}" if each.sample.reviewed else "",
+            unit_wording.misses(each.sample),
             "on" if each.is_on else "off",
         )
         for each in report.types

@@ -257,6 +257,7 @@ def test_reviewers_judge_the_sample_in_its_order_and_never_the_same_alarm(deploy
 
     browser.follow_text("Units")
     assert "sample of 4 false verdicts, 2 had a review and 1 proved" in browser.one("#risk").text
+    assert "1 of 2, up to 9" in browser.one("main").text
     rate = report(site)["sample"]["miss_rate"]
     assert [round(rate[name], 3) for name in ("low", "value", "high")] == [0.013, 0.5, 0.987]
     browser.emulate(width=360)
