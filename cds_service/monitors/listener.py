@@ -10,6 +10,7 @@ import asyncio
 import gc
 import logging
 import re
+import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -31,6 +32,9 @@ from cds_service.usecases.monitoring import AlarmIngestor
 MAX_FRAME_BYTES = 8 << 20
 
 _OVERSIZED_PREFIX_BYTES = 4096
+# A thread gives up the interpreter lock for each SQL statement. At Python's default of 5 ms,
+# getting it back would take most of an alarm's time whenever several sound at once.
+_SWITCH_INTERVAL_S = 0.0005
 _PADDING = b"\r\n\t \0"
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ \S+ HTTP/")
 
@@ -94,6 +98,7 @@ def listen(app: AppContext, site: str, config: ListenerConfig, default_system: s
     handler = MessageHandler(ingestor, default_system)
     ingestor.start()
     gc.freeze()  # Otherwise a full collection would scan every library while an alarm waits.
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
         with (
             closing(ResultHandler(app.settings, site, default_system)) as results,

@@ -19,20 +19,24 @@ from inference.models import ModelSet
 from inference.signal.recording import Recording
 from inference.signal.simulate import simulate
 
+# Our choice: about two alarms' time. Judging in the listener slows every other alarm too.
+_LONGEST_WAIT_S = 0.06
+
 log = logging.getLogger(__name__)
 
 
 class TriageProcess:
     """Has the child judge one alarm at a time, once `start` has been called.
 
-    No alarm waits for the child. While that is busy, stuck or being replaced, the calling thread
-    judges the alarm itself.
+    An alarm waits only briefly for the child. If that stays busy, is stuck or is being replaced,
+    the calling thread judges the alarm itself.
     """
 
     def __init__(self) -> None:
         self._child: ProcessPoolExecutor | None = None
         self._digest: str | None = None  # of the models that the child has loaded
         self._free = threading.Semaphore(0)
+        self._wait_s = 0.0
 
     def start(self, models: ModelSet) -> None:
         """Start a child with these models, in the background."""
@@ -41,6 +45,7 @@ class TriageProcess:
             attempt(lambda: self._spawn(models))
             self._free.release()
 
+        self._wait_s = _LONGEST_WAIT_S
         threading.Thread(target=replace_child, name="triage", daemon=True).start()
 
     def stop(self) -> None:
@@ -51,7 +56,7 @@ class TriageProcess:
 
     def triage(self, history: Recording, alarm: str, limits: Limits, models: ModelSet) -> Triage:
         """Return what `inference.alarms.triage.triage` does."""
-        if self._free.acquire(blocking=False):
+        if self._free.acquire(timeout=self._wait_s):
             if self._digest != models.digest:
                 self.start(models)
             elif result := self._ask_child(history, alarm, limits):
