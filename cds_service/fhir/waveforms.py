@@ -51,6 +51,12 @@ class _Waveform:
     path: str
 
 
+class ParsedSampledData(SampledData, kw_only=True):
+    """SampledData that we wrote ourselves, with the numbers that its `data` would be parsed to."""
+
+    numbers: NDArray[np.float32]
+
+
 def is_ecg(observation: Observation) -> bool:
     """Say whether an Observation is an ECG, with or without a waveform."""
     whole = lead_codes.is_ecg(observation.code or Concept())
@@ -277,7 +283,10 @@ def _read_samples(
     if not sampled.dimensions or not 1 <= sampled.dimensions <= MAX_CHANNELS:
         raise UnusableError(f"must be between 1 and {MAX_CHANNELS}", f"{path}.dimensions")
     rate_hz, note = _sampling_rate(sampled, path, min_rate_hz)
-    counts = _parse_numbers(sampled.data or "", f"{path}.data")
+    if isinstance(sampled, ParsedSampledData):
+        counts = sampled.numbers.astype(np.float64)
+    else:
+        counts = _parse_numbers(sampled.data or "", f"{path}.data")
     if len(counts) % sampled.dimensions:
         raise UnusableError(
             f"{len(counts)} samples do not divide into {sampled.dimensions} dimensions",

@@ -6,7 +6,6 @@ by seconds, so they and its job are often committed in a second step, `conclude`
 Everything here blocks. Call it from a thread, and never from the listener's event loop.
 """
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 import numpy as np
+import orjson
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
@@ -31,8 +31,9 @@ from cds_service.domain.names import PersonName, StatedName
 from cds_service.domain.patients import UNIDENTIFIED, Chart, ChartUpdate, Patient
 from cds_service.fhir import wire
 from cds_service.fhir.lead_codes import MDC
-from cds_service.fhir.observations import MDC_CODE_BY_ALARM, MDC_EVT_ALARM, find_ecg
+from cds_service.fhir.observations import MDC_CODE_BY_ALARM, MDC_EVT_ALARM, EcgObservation, find_ecg
 from cds_service.fhir.subjects import reference_to
+from cds_service.fhir.waveforms import ParsedSampledData
 from cds_service.store import monitors
 from cds_service.store.monitors import MonitorAlarm
 from cds_service.usecases import adt, identity, ingest, suppression
@@ -54,9 +55,6 @@ DEFAULT_DEADLINE_S = 8.0
 
 # This long after its deadline, an alarm that still waits is taken to have lost its listener.
 _OVERDUE_AFTER = timedelta(seconds=1)
-
-_FLOAT32_DIGITS = 7
-_ERROR_SAMPLE = msgspec.Raw(b"E")  # how FHIR's SampledData marks an invalid sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +208,7 @@ def _as_submission(pending: PendingAlarm, window: AlarmWindow) -> Submission:
     alarm = replace(alarm, origin=replace(alarm.origin, doubt=alarm.origin.doubt or window.doubt))
     channels = _since(window.channels, pending.since)
     encoded = write_observation(alarm.name, received.patient, received.effective, channels)
-    submission = find_ecg(wire.parse(encoded), []).submission(received.patient, as_alarm=True)
+    submission = _read_back(encoded, channels).submission(received.patient, as_alarm=True)
     notes = [*submission.notes, *pending.notes]
     alarm_s = datetime.fromisoformat(received.effective).timestamp()
     past_s = (window.channels[0].end_s or alarm_s) - alarm_s if window.channels else 0.0
@@ -220,6 +218,16 @@ def _as_submission(pending: PendingAlarm, window: AlarmWindow) -> Submission:
         notes.append("Signal from the time of the bed's previous patient was left out.")
     name = StatedName(pending.name) if pending.name else None
     return replace(submission, alarm=alarm, notes=tuple(notes), name=name)
+
+
+def _read_back(encoded: bytes, channels: Sequence[WaveformSegment]) -> EcgObservation:
+    """Parse the Observation of these channels, except for samples that are known to be the same."""
+    observation = find_ecg(wire.parse(encoded), [])
+    for component, channel in zip(observation.fields.component or (), channels, strict=True):
+        if component.value_sampled_data and _are_whole(channel.counts):
+            fields = msgspec.structs.asdict(component.value_sampled_data)
+            component.value_sampled_data = ParsedSampledData(**fields, numbers=channel.counts)
+    return observation
 
 
 def _since(
@@ -277,12 +285,12 @@ def _sampled_data(channel: WaveformSegment) -> dict[str, object]:
 
 
 def _format_samples(counts: NDArray[np.float32]) -> str:
-    """Return SampledData's `data`. The JSON encoder is used because it formats numbers fast."""
-    valid = np.nan_to_num(counts).astype(float)
-    if (valid == valid.round()).all():
-        numbers = valid.astype(int).tolist()
-    else:
-        numbers = valid.round(_FLOAT32_DIGITS - math.ceil(math.log10(np.abs(valid).max()))).tolist()
-    for index in np.flatnonzero(np.isnan(counts)).tolist():
-        numbers[index] = _ERROR_SAMPLE
-    return msgspec.json.encode(numbers)[1:-1].replace(b",", b" ").decode()
+    """Return SampledData's `data`, in which E marks an invalid sample."""
+    numbers = np.ascontiguousarray(counts, np.int32 if _are_whole(counts) else np.float32)
+    listed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
+    return listed[1:-1].replace(b",", b" ").replace(b"null", b"E").decode()
+
+
+def _are_whole(counts: NDArray[np.float32]) -> bool:
+    """Say whether all samples are integers, which are written and read back exactly."""
+    return bool(((counts == counts.round()) & (np.abs(counts) < 2**31)).all())

@@ -14,7 +14,7 @@ from cds_service.fhir import wire
 from cds_service.fhir.observations import find_ecg
 from cds_service.monitors.beds import BedRegistry, Encounter
 from cds_service.monitors.buffer import MAX_CHANNELS, WaveformBuffer
-from cds_service.usecases.monitoring import write_observation
+from cds_service.usecases.monitoring import _read_back, write_observation
 
 EPOCH_S = 1.8e9
 
@@ -117,3 +117,17 @@ def test_the_stored_observation_keeps_each_channel_and_sample():
     assert (len(recording.channels), len(recording.pulses)) == (4, 3)
     for channel in recording.channels:
         np.testing.assert_allclose(channel.samples, counts / 4, atol=0.002)
+
+
+@given(
+    st.lists(st.integers(-(10**9), 10**9), min_size=1)
+    | st.lists(st.floats(-1e9, 1e9, width=32) | st.just(np.nan), min_size=1)
+)
+def test_the_samples_that_are_judged_are_those_that_a_replay_reads(numbers):
+    segments = [replace(second(0), counts=np.array(numbers, np.float32), factor=0.005)]
+    written = write_observation("vt", Patient("s", "1"), "2026-03-01T09:30:00Z", segments)
+    judged, replayed = (
+        each.recording(as_alarm=True)[0].channels[0].samples
+        for each in (_read_back(written, segments), find_ecg(wire.parse(written), []))
+    )
+    assert judged.tobytes() == replayed.tobytes()
