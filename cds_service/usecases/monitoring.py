@@ -221,7 +221,7 @@ def _as_submission(pending: PendingAlarm, window: AlarmWindow) -> Submission:
 
 
 def _read_back(encoded: bytes, channels: Sequence[WaveformSegment]) -> EcgObservation:
-    """Parse the Observation of these channels, except for samples that are known to be the same."""
+    """Parse the Observation of these channels. Integer samples are reused, to save parsing them."""
     observation = find_ecg(wire.parse(encoded), [])
     for component, channel in zip(observation.fields.component or (), channels, strict=True):
         if component.value_sampled_data and _are_whole(channel.counts):

@@ -36,7 +36,7 @@ class TriageProcess:
         self._child: ProcessPoolExecutor | None = None
         self._digest: str | None = None  # of the models that the child has loaded
         self._free = threading.Semaphore(0)
-        self._wait_s = 0.0
+        self._wait_s = 0.0  # No alarm waits in a process that never starts a child.
 
     def start(self, models: ModelSet) -> None:
         """Start a child with these models, in the background."""

@@ -19,6 +19,7 @@ _LAST_MOMENT_S = 0.2
 # tenths of a second after its QRS complex.
 _MATCH_TOLERANCE_S = 0.08
 _LAGS_S = np.arange(-0.04, 0.9, 0.04)
+_TIED_LAGS = 4  # how many neighbouring lags fit within the tolerance on either side
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +109,8 @@ def best_lag(beat_s: Floats, later_s: Floats) -> tuple[int, float]:
     """Return how many of the later times follow a beat by one lag, and that lag."""
     matches = coincide(later_s - _LAGS_S[:, None], beat_s).sum(axis=1)
     best = np.flatnonzero(matches == matches.max())
-    # Neighbouring lags tie, and the middle one fits best.
-    best = best[best < best[0] + 4]
+    # Neighbouring lags tie, and the middle one fits best. A tie a whole beat later is left out.
+    best = best[best < best[0] + _TIED_LAGS]
     return int(matches.max()), float(_LAGS_S[best].mean())
 
 

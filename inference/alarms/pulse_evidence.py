@@ -25,9 +25,10 @@ _MIN_PULSE_PRESSURE_MMHG = 8
 _MIN_RELATIVE_RISE = 0.3
 # An idle probe flickers by a step or two of its converter.
 _MIN_ADC_STEPS = 3
-# A wave is paired with the ECG if so many of its pulses, and this share, follow a beat by one lag.
+# A wave is paired with the ECG if at least this number and share of its pulses have one lag.
 _MIN_PAIRS, _MIN_PAIRED_SHARE = 5, 0.5
-_FASTER = 1.2
+# Pulses that are faster than the ECG's usual rate by this factor may be tremor.
+_MAX_RATE_RATIO = 1.2
 # An interval is undisturbed if it is within this share of the usual one.
 _UNDISTURBED = 0.1
 # A pulse this near to the alarm is cut off before its shape can be judged.
@@ -65,7 +66,7 @@ class PulseEvidence:
         with_pulse = coincide(beats.recent_s, self.series.beat_s - self.lag_s)
         return bool(
             with_pulse.mean() >= _MIN_PAIRED_SHARE
-            and self.series.rate_bpm < _FASTER * 60 / np.median(np.diff(beats.beat_s))
+            and self.series.rate_bpm < _MAX_RATE_RATIO * 60 / np.median(np.diff(beats.beat_s))
         )
 
     def marches_through(
