@@ -269,9 +269,7 @@ def same_person_test(db: sa.Connection) -> Callable[[str, str], bool]:
     @cache
     def identities_of(patient_id: str) -> set[str]:
         patient = patient_store.with_id(db, patient_id)
-        return {
-            identity.id for identity in patient_store.chart_of(db, patient).identities_of(patient)
-        }
+        return {identity.id for identity in patient_store.identities_of(db, patient)}
 
     return lambda own, other: own == other or other in identities_of(own)
 

@@ -98,6 +98,11 @@ def chart_of(db: sa.Connection, patient: Patient, own: Chart | None = None) -> C
     return replace(joined, aliases=tuple(dict.fromkeys(identities))[1:], disputed=disputed)
 
 
+def identities_of(db: sa.Connection, patient: Patient) -> tuple[Patient, ...]:
+    """Return every identity under which this patient is known."""
+    return chart_of(db, patient).identities_of(patient)
+
+
 def charts_of(db: sa.Connection, listed: Collection[Patient]) -> dict[Patient, Chart]:
     """Return `chart_of` each patient. Only those who were merged take queries of their own."""
     own = own_charts(db, listed)
@@ -155,7 +160,7 @@ def identities_by_rank(db: sa.Connection, patient: Patient) -> dict[Patient, int
 
     Those of the survivor of a merge have 0, the given patient's own have 1, and the rest 2.
     """
-    identities = chart_of(db, patient).identities_of(patient)
+    identities = identities_of(db, patient)
     merged = merges_in_force(db, identities)
     survivors = [target for target in merged.values() if target not in merged]
     ranks: dict[Patient, int] = {}
@@ -251,7 +256,7 @@ def ids_of(db: sa.Connection, patient: Patient | None) -> Collection[str] | None
     """Return the ids of a patient, of their aliases and of those merged with them."""
     if patient is None:
         return None
-    return [identity.id for identity in chart_of(db, patient).identities_of(patient)]
+    return [identity.id for identity in identities_of(db, patient)]
 
 
 def with_identifier(db: sa.Connection, site: str, value: str) -> Patient:

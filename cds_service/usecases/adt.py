@@ -45,7 +45,7 @@ def receive(
     site = notifications[0].event.patient.site
     named = [each for n in notifications for each in (n.event.patient, n.prior) if each]
     with database.writing() as db:
-        known = {each for patient in named for each in _identities(db, patient)}
+        known = {each for patient in named for each in patients.identities_of(db, patient)}
         merges.lock(db, site, known)
         for patient in named:
             patients.add(db, patient)
@@ -61,7 +61,7 @@ def receive(
             for each in fresh
             if each.event.kind is not Kind.UPDATE
             or each.prior
-            or not known.issuperset(_identities(db, each.event.patient))
+            or not known.issuperset(patients.identities_of(db, each.event.patient))
         ]
         return [change for patient in moved for change in update_stays(db, patient)]
 
@@ -80,7 +80,7 @@ def _merge(db: sa.Connection, prior: Patient, event: AdtEvent) -> None:
 def _update_details(db: sa.Connection, notification: Notification) -> None:
     """Apply the details that no event entered after this one has stated."""
     event = notification.event
-    events = adt.events_of(db, _identities(db, event.patient))
+    events = adt.events_of(db, patients.identities_of(db, event.patient))
     outdated = (later.stated for later in events if later.entry_order > event.entry_order)
     details: frozenset[Detail] = event.stated.difference(*outdated)
     identity.record_from_adt(db, AGENT, event.patient, notification.update, details)
@@ -88,7 +88,7 @@ def _update_details(db: sa.Connection, notification: Notification) -> None:
 
 def update_stays(db: sa.Connection, patient: Patient) -> list[BedChange]:
     """Work out a person's stays afresh, after `merges.lock`. Return the beds that this changes."""
-    identities = _identities(db, patient)
+    identities = patients.identities_of(db, patient)
     old, new = adt.stays_of(db, identities), stays_from(adt.events_of(db, identities))
     beds = {stay.location for stay in set(old) ^ set(new)}
     if not beds:
@@ -98,7 +98,7 @@ def update_stays(db: sa.Connection, patient: Patient) -> list[BedChange]:
     changes = []
     for bed in beds:
         occupant = _occupant(db, patient.site, bed)
-        now_in_bed = _identities(db, occupant) if occupant else ()
+        now_in_bed = patients.identities_of(db, occupant) if occupant else ()
         if before[bed] != occupant and before[bed] not in now_in_bed:
             changes.append(BedChange(bed, now_in_bed))
     return changes
@@ -147,7 +147,7 @@ def attribute(
         conflict = f"{cause}, so the alarm is filed under a placeholder"
         return Attribution(Patient(named.site, placeholder, IN_CONFLICT), conflict)
 
-    person = () if named.system == UNIDENTIFIED else _identities(db, named)
+    person = () if named.system == UNIDENTIFIED else patients.identities_of(db, named)
     begun = [stay for stay in stays if stay.began_at <= at]
     stay = occupying(begun, at)
     # The monitor's clock may differ from the hospital's by more than the time since the change.
@@ -251,7 +251,7 @@ def _with_occupant(db: sa.Connection, bed: monitors.Bed, stay: Stay | None) -> m
         return bed
     occupant = stay.patient
     if bed.patient or bed.patient_name:
-        named = _identities(db, bed.patient) if bed.patient else ()
+        named = patients.identities_of(db, bed.patient) if bed.patient else ()
         if _names_another(named, bed.patient_name, occupant, patients.chart_of(db, occupant)):
             return replace(bed, adt_patient=occupant)
     return replace(bed, patient=bed.patient or occupant, occupied_since=stay.began_at)
@@ -275,17 +275,13 @@ def purge_histories(
         selected = adt.patients_to_purge(db, site, patients.ids_of(db, patient), before)
     for each in selected:
         with database.writing() as db:
-            merges.lock(db, site, identities := _identities(db, each))
+            merges.lock(db, site, identities := patients.identities_of(db, each))
             arrivals = [event.received_at for event in adt.events_of(db, identities)]
             is_in_bed = any(stay.ended_at is None for stay in adt.stays_of(db, identities))
             if arrivals and not is_in_bed and not (before and max(arrivals) >= before):
                 adt.delete_history(db, identities)
                 demographics.erase_name_if_purged(db, each)
                 audit.record(db, agent, audit.Action.ADT, each, "purged")
-
-
-def _identities(db: sa.Connection, patient: Patient) -> tuple[Patient, ...]:
-    return patients.chart_of(db, patient).identities_of(patient)
 
 
 def _survivor(patient: Patient, merged: dict[Patient, Patient]) -> Patient:

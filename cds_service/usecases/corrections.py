@@ -94,7 +94,7 @@ def retract(ctx: RequestContext, ecg_id: str) -> None:
     """Withdraw an ECG or an alarm that an operator says is not its patient's."""
     with ctx.app.database.writing() as db:
         patient = _locked(db, ctx.site, ecg_id).patient
-        identities = patients.chart_of(db, patient).identities_of(patient)
+        identities = patients.identities_of(db, patient)
         corrected = filter(None, ecgs.corrected_or_retracted(db, identities, None))
         histories = ecgs.histories(db, ctx.site, {ecg_id, *corrected})
         changes: Changes = {ecg_id: Withdrawal.WRONG_PATIENT}

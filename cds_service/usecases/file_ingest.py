@@ -138,7 +138,7 @@ def withdrawal_by_label(
     That time is close to `start`, or else in a period that the report gives.
     """
     with ctx.app.database.reading() as db:
-        identities = patients.chart_of(db, patient).identities_of(patient)
+        identities = patients.identities_of(db, patient)
         labelled = ecgs.labelled(db, identities, source.labels)
     if not labelled:
         return None

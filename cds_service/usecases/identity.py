@@ -118,7 +118,7 @@ def record_from_adt(
     def chosen(detail: Detail, stated: T, stored: T) -> T:
         return stated if detail in details else stored
 
-    identities = patients.chart_of(db, patient).identities_of(patient)
+    identities = patients.identities_of(db, patient)
     corrected: set[str] = set()
     for holder, old in patients.own_charts(db, identities).items():
         if holder != patient and patient not in old.aliases:
@@ -150,7 +150,7 @@ def record_from_file(
     numbers = {(identity.system, identity.value.lstrip("0")) for identity in identities}
     if named and (named.system, named.value.lstrip("0")) not in numbers:
         systems = {identity.system for identity in identities}
-        others = patients.chart_of(db, named).identities_of(named)
+        others = patients.identities_of(db, named)
         if set(others).isdisjoint(identities) and any(o.system in systems for o in others):
             raise ConflictError(
                 "The record number in the file is another patient's",

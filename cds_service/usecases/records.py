@@ -68,7 +68,7 @@ def ecg_at(db: sa.Connection, site: str, ecg_id: str) -> ecgs.StoredEcg:
 def is_ecg_of_patient(ctx: RequestContext, ecg_id: str, patient: Patient) -> bool:
     """Say whether a stored ECG is this patient's, under any of their identities."""
     with ctx.app.database.reading() as db:
-        identities = patients.chart_of(db, patient).identities_of(patient)
+        identities = patients.identities_of(db, patient)
         return ecg_at(db, ctx.site, ecg_id).patient in identities
 
 
