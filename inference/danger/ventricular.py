@@ -18,7 +18,14 @@ from inference.danger.episodes import VentricularRhythm
 from inference.limits import VF_S, VT_BEATS, VT_BPM, WIDE_QRS_MS
 from inference.models import ModelSet
 from inference.signal.filters import TRACE_RATE_HZ, runs
-from inference.signal.traces import blocks, correlate, snippets, standardise_each, unit_shapes
+from inference.signal.traces import (
+    blocks,
+    correlate,
+    moving_max,
+    snippets,
+    standardise_each,
+    unit_shapes,
+)
 from inference.signal.waves import Beats, Delineation, Floats, PWave, run_rates_bpm
 
 VENTRICULAR_MODEL = "ventricular"
@@ -243,13 +250,22 @@ def _evidence_of_oscillation(
     is_possible = (evidence > 0) & (_moving_mean(has_beat, _VF_STEPS) == 0)
     if is_possible.any():
         traces = standardise_each(delineation.leads.traces)[:, : steps * ACTIVITY_STEP]
-        frequency_hz = np.fft.rfftfreq(traces.shape[1], 1 / TRACE_RATE_HZ)
-        waves = np.fft.irfft(np.fft.rfft(traces) * _is_in_band(frequency_hz), traces.shape[1])
-        for of_waves, whole in blocks(np.stack([waves, traces], 1) ** 2, ACTIVITY_STEP).sum(axis=3):
-            is_possible &= _moving_mean(of_waves - _OSCILLATION_SHARE * whole, _VF_STEPS) >= 0
-        heights = blocks(np.abs(waves).max(axis=0), ACTIVITY_STEP).max(axis=1)
-        is_possible &= _moving_mean(heights > _OSCILLATION_HEIGHT, _VF_STEPS) > 0.5
+        is_possible = _oscillating(traces, is_possible)
     return _best_window(np.where(is_possible, evidence, -np.inf), _VF_STEPS, steps)
+
+
+def _oscillating(traces: NDArray[np.float32], candidates: Mask) -> Mask:
+    """Keep the windows of 4 s in which fast waves fill every lead, and are tall in some lead."""
+    in_band = _is_in_band(np.fft.rfftfreq(traces.shape[1], 1 / TRACE_RATE_HZ))
+    is_tall = np.zeros(traces.shape[1], np.bool_)
+    for trace in traces:
+        waves = np.fft.irfft(np.fft.rfft(trace) * in_band, len(trace))
+        excess = blocks(waves**2 - _OSCILLATION_SHARE * trace**2, ACTIVITY_STEP).sum(axis=1)
+        candidates = candidates & (_moving_mean(excess, _VF_STEPS) >= 0)
+        if not candidates.any():  # The first lead usually settles it, and filtering is slow.
+            return candidates
+        is_tall |= np.abs(waves) > _OSCILLATION_HEIGHT
+    return candidates & (_moving_mean(blocks(is_tall, ACTIVITY_STEP).any(axis=1), _VF_STEPS) > 0.5)
 
 
 def _is_in_band(frequency_hz: NDArray[np.floating[Any]]) -> Mask:
@@ -260,7 +276,7 @@ def _best_window(of_windows: Floats, length: int, steps: int) -> Floats:
     """Give each step the highest value of the windows that hold it."""
     padded = np.full(steps + length - 1, -np.inf)
     padded[length - 1 : length - 1 + len(of_windows)] = of_windows
-    return np.asarray(sliding_window_view(padded, length).max(axis=1))
+    return moving_max(padded, length)
 
 
 def _episodes(

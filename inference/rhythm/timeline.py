@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.beats.labelling import label_beats
+from inference.beats.labelling import BeatLabels, label_beats
 from inference.danger.episodes import VentricularRhythm, in_rhythms, merge_rhythms, relabelled
 from inference.danger.pauses import find_pauses
 from inference.danger.rates import fast_runs, slow_runs, trusted_intervals_ms
@@ -39,7 +39,7 @@ from inference.signal.waves import Delineation
 
 _CHUNK_WINDOWS = 20
 _MARGIN_S = 10
-# This many chunks are delineated at once. More would only wait for the rules, and add memory.
+# This many chunks are in `_detect` at once. More would only wait for the rules, and add memory.
 _CHUNKS_AHEAD = 2
 # Our own choice: the atria cannot be judged in a window of which this share is VT or VF.
 _MAX_VENTRICULAR_SHARE = 0.3
@@ -122,9 +122,8 @@ def scan(
     firsts = range(0, len(edges_s) - 1, _CHUNK_WINDOWS)
     by_chunk_s = [edges_s[first : first + _CHUNK_WINDOWS + 1] for first in firsts]
     chunks: list[Timeline] = []
-    delineations = _delineations(source, by_chunk_s, models)
-    for own_s, delineation in zip(by_chunk_s, delineations, strict=True):
-        chunk = _scan_chunk(delineation, own_s, models, af_probability)
+    for own_s, detected in zip(by_chunk_s, _detections(source, by_chunk_s, models), strict=True):
+        chunk = _scan_chunk(detected, own_s, models, af_probability)
         if chunks and not chunks[-1].good_signal[-_MARGIN_S:].any():
             chunk = _unreadable_until_first_beat(chunk, own_s[0])
         chunks.append(chunk)
@@ -141,22 +140,37 @@ def scan(
     )
 
 
-def _delineations(
-    source: RecordingSource, by_chunk_s: list[list[int]], models: ModelSet
-) -> Iterator[Delineation]:
-    """Delineate each chunk, in other threads while the caller works on the chunks before it.
+class _Detection(NamedTuple):
+    """What the networks find in a whole chunk, before it is divided into windows."""
 
-    Delineation is half of the work, and most of it releases Python's lock. The source is read in
-    the caller's thread, since it may hold a database connection.
+    delineation: Delineation
+    labels: BeatLabels
+    ventricular_rhythms: list[VentricularRhythm]
+
+
+def _detect(section: Recording, models: ModelSet) -> _Detection:
+    delineation = delineate(section, models)
+    labels = label_beats(delineation, models)
+    rhythms = find_ventricular_rhythms(delineation, labels.label, models)
+    return _Detection(delineation, labels, rhythms)
+
+
+def _detections(
+    source: RecordingSource, by_chunk_s: list[list[int]], models: ModelSet
+) -> Iterator[_Detection]:
+    """Run `_detect` on each chunk, in other threads while the caller works on those before it.
+
+    That is over half of the work, and most of it releases Python's lock. The source is read in the
+    caller's thread, since it may hold a database connection.
     """
     sections = (_with_margins(source, edges_s) for edges_s in by_chunk_s)
     if len(by_chunk_s) == 1:
-        yield delineate(next(sections), models)
+        yield _detect(next(sections), models)
         return
     with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
-        ahead: deque[Future[Delineation]] = deque()
+        ahead: deque[Future[_Detection]] = deque()
         for section in sections:
-            ahead.append(threads.submit(delineate, section, models))
+            ahead.append(threads.submit(_detect, section, models))
             if len(ahead) > _CHUNKS_AHEAD:
                 yield ahead.popleft().result()
         yield from (each.result() for each in ahead)
@@ -183,15 +197,14 @@ def _unreadable_until_first_beat(chunk: Timeline, start_s: int) -> Timeline:
 
 
 def _scan_chunk(
-    delineation: Delineation, edges_s: list[int], models: ModelSet, af_probability: float | None
+    detected: _Detection, edges_s: list[int], models: ModelSet, af_probability: float | None
 ) -> Timeline:
     """Analyse the windows between these edges, in a section that `_with_margins` read."""
     origin_s = _origin_s(edges_s)
     edges_s = [edge - origin_s for edge in edges_s]
     start_s, end_s = edges_s[0], edges_s[-1]
 
-    labels = label_beats(delineation, models)
-    found = find_ventricular_rhythms(delineation, labels.label, models)
+    delineation, labels, found = detected
     ventricular = in_rhythms(found, np.arange(0.5, end_s))
 
     model = RhythmModel(models)
