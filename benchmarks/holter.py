@@ -1,26 +1,36 @@
 """Times a day and a week of two leads, made of the mitdb records end to end.
 
-The day is also written as EDF and as ISHNE, to compare the memory that each format needs.
+The day is also written as EDF and as ISHNE, to compare the memory that each format needs. Alarms
+are timed while an uploaded day is analysed, since that takes both cores.
 """
 
+import json
 import re
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import edfio
 import numpy as np
 import psutil
 
+from benchmarks.serving import services
 from benchmarks.timing import ecg_process, measure_command, read, times_ms
+from cds_service.cli.examples import alarm
+from tests.support import bedside
 from tests.support.binary_files import ishne_header
-from tests.support.deployment import COMMAND, deployed, eventually
+from tests.support.deployment import COMMAND, Deployment, deployed, eventually
+from tests.support.messages import MARCH, TRIAGE, finding
+from tests.support.sending import WHO, Line, Template
 
 RATE_HZ = 360
 HALF_HOUR_S = 1800
 LEADS = ("II", "V1")
+ALARMS = 200
+PAUSE_S = 0.05
 
 
 def run(data: Path) -> Iterator[list[str]]:
@@ -42,6 +52,11 @@ def run(data: Path) -> Iterator[list[str]]:
             seconds, megabytes, page_s = _upload(folder / kind, files)
             yield row(1, kind, "$upload to stored result", seconds, megabytes)
             yield [f"1 × 24 h, 2 leads, {kind}", "evidence page", f"{page_s:.2f}", "", ""]
+        for stack, service in services():
+            times_s = _alarm_times_s(service, files)
+            for figure, percent in ("median", 50), ("p99", 99):
+                seconds = f"{np.percentile(times_s, percent):.3f}"
+                yield ["An alarm meanwhile", f"{stack}, {figure}", seconds, "", ""]
 
 
 def write_holter(folder: Path, headers: list[Path], days: int) -> Path:
@@ -77,12 +92,11 @@ def _analyze(path: Path) -> tuple[float, float]:
 def _upload(folder: Path, paths: Sequence[Path]) -> tuple[float, float, float]:
     """Return the seconds to a stored result, the server's peak MiB, and the seconds for a page."""
     folder.mkdir()
-    with deployed(folder, "embedded") as service, ExitStack() as stack:
-        files = [("file", (path.name, stack.enter_context(path.open("rb")))) for path in paths]
+    with deployed(folder, "embedded") as service:
         [child] = psutil.Process(service.serve(processes=1).pid).children()
         service.search("1")
         started = time.perf_counter()
-        service.post("/fhir/Observation/$upload?patient=1", files=files).raise_for_status()
+        _post(service, "1", paths)
         eventually(lambda: service.count("assessments"), timeout_s=600)
         seconds = time.perf_counter() - started
         # psutil does not give Linux's own record of the peak.
@@ -90,3 +104,26 @@ def _upload(folder: Path, paths: Sequence[Path]) -> tuple[float, float, float]:
         pages = [f"/evidence/{service.search('1')[0]['id']}"] * 10
         page_ms = times_ms(lambda page: service.get(page).raise_for_status(), pages)
         return seconds, int(peak_kib) / 1024, float(np.median(page_ms)) / 1000
+
+
+def _post(service: Deployment, patient: str, paths: Sequence[Path]) -> None:
+    with ExitStack() as stack:
+        files = [("file", (path.name, stack.enter_context(path.open("rb")))) for path in paths]
+        service.post(f"/fhir/Observation/$upload?patient={patient}", files=files).raise_for_status()
+
+
+def _alarm_times_s(service: Deployment, paths: Sequence[Path]) -> list[float]:
+    """Time simulated alarms, and upload the recording again whenever its analysis has ended."""
+    asystole = Template(TRIAGE, alarm(bedside.asystole(), WHO, MARCH, "asystole"))
+    with closing(Line(service)) as line:
+        line.post(asystole, uuid.uuid4().hex)  # This warms up.
+        times_s: list[float] = []
+        while len(times_s) < ALARMS:
+            if not service.sql("SELECT 1 FROM jobs WHERE state = 'pending'"):
+                _post(service, uuid.uuid4().hex, paths)
+            time.sleep(PAUSE_S)
+            started = time.perf_counter()
+            _, body = line.post(asystole, uuid.uuid4().hex)
+            times_s.append(time.perf_counter() - started)
+            assert finding(json.loads(body)) == "true", body
+    return times_s
