@@ -52,30 +52,25 @@ _QRS_SAMPLES = (-12, 13)
 class Dangers:
     """What the detector of dangerous rhythms finds after `since_s`, before the alarm.
 
-    Each method takes a monitor's limits. The beats are those of `analyze`, so that electrodes that
-    have come off are no asystole.
+    Each method takes a monitor's limits, and gives times that count from the alarm. The beats are
+    those of `analyze`, so that electrodes that have come off are no asystole.
     """
 
     def __init__(self, delineation: Delineation, since_s: float, models: ModelSet) -> None:
-        self._delineation, self._start_s = delineation, delineation.duration_s + since_s
+        self._delineation, self._since_s = delineation, since_s
         labels = label_beats(delineation, models).label
         self._find = cache(partial(find_ventricular_rhythms, delineation, labels, models))
 
     def ventricular(self, beats: int, rate_bpm: float) -> list[VentricularRhythm]:
-        """Return the VT and VF of the whole history, with times that count from the alarm."""
+        """Return the VT and VF of the whole history."""
         found = self._find(beats=beats, rate_bpm=rate_bpm)
         return [rhythm.later(-self._delineation.duration_s) for rhythm in found]
 
     def longest_pause(self, least_s: float) -> tuple[float, float] | None:
         """Return the start and the length of the longest pause, in seconds."""
-        pauses = find_pauses(self._delineation, least_s).tolist()
-        recent = ((start_s, end_s - start_s) for start_s, end_s in pauses if end_s > self._start_s)
+        pauses = (find_pauses(self._delineation, least_s) - self._delineation.duration_s).tolist()
+        recent = ((start_s, end_s - start_s) for start_s, end_s in pauses if end_s > self._since_s)
         return max(recent, key=lambda pause: pause[1], default=None)
-
-    def stretch(self, start_s: float, length_s: float) -> Stretch:
-        """Convert the time of a pause or a run, which counts from the start of the history."""
-        start_s -= self._delineation.duration_s
-        return Stretch(start_s, start_s + length_s)
 
     def slowest(self, beats: int, rate_bpm: float) -> Run | None:
         return slowest_run(*self._recent(beats), beats, rate_bpm)
@@ -86,8 +81,9 @@ class Dangers:
     def _recent(self, count: int) -> tuple[Floats, Floats]:
         """Return the times and intervals of the beats in any run that ends under review."""
         beats = self._delineation.beats
-        first = max(int(beats.time_s.searchsorted(self._start_s)) - count + 1, 0)
-        return beats.time_s[first:], beats.rr_ms[first:]
+        time_s = beats.time_s - self._delineation.duration_s
+        first = max(int(time_s.searchsorted(self._since_s)) - count + 1, 0)
+        return time_s[first:], beats.rr_ms[first:]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from inference.alarms.alarm import CHALLENGE_LIMITS, AlarmType, Limits, Reason, Stretch
 from inference.alarms.beat_series import BeatSeries
-from inference.alarms.ecg_evidence import MAX_DROPOUT_S, OSCILLATION_S, SHORTEST_RUN_S, Dangers
+from inference.alarms.ecg_evidence import MAX_DROPOUT_S, OSCILLATION_S, SHORTEST_RUN_S
 from inference.alarms.evidence import AlarmEvidence
 from inference.danger.episodes import VentricularRhythm
 from inference.danger.rates import Run
@@ -44,13 +44,13 @@ def confirmation(kind: AlarmType, evidence: AlarmEvidence, limits: Limits) -> Re
             if pause and not refutation(kind, evidence, limits):
                 start_s, length_s = pause
                 text = f"A clean ECG shows no beat for {length_s:.1f} s"
-                return Reason(text, dangers.stretch(start_s, length_s))
+                return Reason(text, Stretch(start_s, start_s + length_s))
         case AlarmType.BRADYCARDIA:
             if ecg.is_unambiguous and (run := dangers.slowest(beats, rate_bpm)):
-                return _clean_run(dangers, run, beats, math.floor(run.rate_bpm))
+                return _clean_run(run, beats, math.floor(run.rate_bpm))
         case AlarmType.TACHYCARDIA:
             if ecg.is_unambiguous and (run := dangers.fastest(beats, rate_bpm)):
-                return _clean_run(dangers, run, beats, math.ceil(run.rate_bpm))
+                return _clean_run(run, beats, math.ceil(run.rate_bpm))
         case AlarmType.VT:
             found = evidence.ventricular(beats, rate_bpm, -evidence.review_s)
             if found := [each for each in found if not each.is_fibrillation]:
@@ -185,9 +185,9 @@ def _throughout(series: BeatSeries, finding: str) -> Reason:
     return Reason(f"{name} shows a rate of {series.rate_bpm:.0f}{finding}", series.reviewed)
 
 
-def _clean_run(dangers: Dangers, run: Run, beats: int, stated_bpm: int) -> Reason:
+def _clean_run(run: Run, beats: int, stated_bpm: int) -> Reason:
     text = f"A clean ECG shows {beats} beats at a rate of {stated_bpm}"
-    return Reason(text, dangers.stretch(run.start_s, 60 * (beats - 1) / run.rate_bpm))
+    return Reason(text, Stretch(run.start_s, run.start_s + 60 * (beats - 1) / run.rate_bpm))
 
 
 def _longest(rhythms: list[VentricularRhythm]) -> Stretch:
