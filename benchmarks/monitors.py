@@ -34,9 +34,7 @@ def run(data: Path, wards: tuple[tuple[int, int], ...] = WARDS) -> Iterator[list
         *("% of a core", "MB half way", "MB at the end", "CPU ms a waveform message"),
     ]
     alarms = read_alarms(data / "challenge2015")
-    records = random.Random(0).sample(
-        [each for each in alarms if len(each.history.pulses) == 2], 50
-    )
+    records = random.sample([each for each in alarms if len(each.history.pulses) == 2], 50)
     for beds, seconds in wards:
         with tempfile.TemporaryDirectory() as folder, deployed(Path(folder), "embedded") as service:
             yield asyncio.run(_Ward(service).measure(records, beds, seconds))

@@ -47,7 +47,7 @@ def send_repeat_patients(service: Deployment, data: Path) -> None:
         for row in csv.DictReader(file):
             by_patient[row["patient_id"]].append(int(row["ecg_id"]))
     pairs = [numbers[:2] for numbers in by_patient.values() if len(numbers) > 1]
-    for pair in random.Random(0).sample(pairs, PATIENTS):
+    for pair in random.sample(pairs, PATIENTS):
         for day, number in enumerate(pair, 1):
             service.assess(real_ecg_on(data, number, f"repeat-{pair[0]}", day))
 
