@@ -1,3 +1,3 @@
 """The clinical decision support service, and the `ecg-cds` command."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
