@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from cds_service.domain import now
 from cds_service.domain.errors import SetupError
-from cds_service.store import audit
+from cds_service.store import audit, prepared
 from cds_service.store.tables import activations
 
 
@@ -55,7 +55,7 @@ def active(db: sa.Connection, site: str, kind: Kind) -> str | None:
 
 def last_change(db: sa.Connection, site: str) -> int | None:
     """Return a number that grows with every change at a site."""
-    number: int | None = db.scalar(_LAST_CHANGE, {"site": site})
+    number: int | None = prepared.first(db, _LAST_CHANGE, {"site": site})[0]
     return number
 
 

@@ -19,7 +19,7 @@ from cds_service.domain import now
 from cds_service.domain.assessments import Analysis, Assessment
 from cds_service.domain.ecgs import Withdrawal
 from cds_service.domain.patients import Patient
-from cds_service.store import audit, facets
+from cds_service.store import audit, facets, prepared
 from cds_service.store import patients as patient_store
 from cds_service.store.audit import Action
 from cds_service.store.database import insert, insert_new, insert_rows
@@ -142,7 +142,7 @@ def find(
 
 
 def find_stored(db: sa.Connection, assessment_id: str) -> StoredAssessment | None:
-    row = db.execute(_ISSUED_BY_ID, {"id": assessment_id}).first()
+    row = prepared.first(db, _ISSUED_BY_ID, {"id": assessment_id})
     return from_rows(db, [row])[0] if row else None
 
 

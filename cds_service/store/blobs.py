@@ -14,7 +14,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from cds_service.domain import now
-from cds_service.store import retention
+from cds_service.store import prepared, retention
 from cds_service.store.database import Database, insert_new
 from cds_service.store.tables import blobs, model_sets
 
@@ -97,7 +97,7 @@ def has(db: sa.Connection, sha256: str) -> bool:
 
 def parts(db: sa.Connection, sha256: str) -> Iterator[bytes]:
     for part in itertools.count():
-        data = db.scalar(_PART, {"sha256": sha256, "part": part}) or b""
+        data = b"".join(prepared.scalars(db, _PART, {"sha256": sha256, "part": part}))
         yield data
         if len(data) < PART_BYTES:
             return
@@ -109,7 +109,7 @@ def get(db: sa.Connection, sha256: str) -> bytes:
 
 def get_small(db: sa.Connection, hashes: Collection[str]) -> dict[str, bytes]:
     """Return those of some blobs that have at most `SMALL_BYTES`, in one query."""
-    return dict(db.execute(_SMALL, {"hashes": list(hashes)}).all())
+    return dict(prepared.rows(db, _SMALL, {"hashes": list(hashes)}))
 
 
 def count_parts(db: sa.Connection, sha256: str) -> int:

@@ -14,6 +14,7 @@ import msgspec
 import sqlalchemy as sa
 
 from cds_service.domain import derive_id, now
+from cds_service.store import prepared
 from cds_service.store.activations import last_change_at
 from cds_service.store.database import insert_new
 from cds_service.store.tables import api_keys, ehr_settings, signing_keys, used_tokens
@@ -62,7 +63,7 @@ def add_key(db: sa.Connection, site: str, name: str, scopes: Sequence[str] | Non
 
 def find_key(db: sa.Connection, secret: str) -> tuple[ApiKey, int | None] | None:
     """Return a key and its site's `activations.last_change`, both of which every request needs."""
-    row = db.execute(_BY_HASH, {"sha256": _hashed(secret)}).first()
+    row = prepared.first(db, _BY_HASH, {"sha256": _hashed(secret)})
     return (ApiKey(*row[:-1]), row[-1]) if row else None
 
 

@@ -23,7 +23,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from cds_service.domain.errors import SetupError
 from cds_service.settings import Settings
-from cds_service.store import deadlines
+from cds_service.store import deadlines, prepared
 from cds_service.store.tables import metadata
 
 T = TypeVar("T")
@@ -241,10 +241,10 @@ def batched(db: sa.Connection) -> Iterator[None]:
         if unsent := state.unsent:
             state.unsent = defaultdict(list)
             for statement in sorted(unsent, key=lambda each: _insertion_order()[each.table]):
-                db.execute(statement, unsent[statement])
+                prepared.execute(db, statement, unsent[statement])
 
     state.unsent = defaultdict(list)
-    sa.event.listen(db, "before_execute", send)
+    sa.event.listen(db, "before_cursor_execute", send)
     try:
         yield
         send()
@@ -263,7 +263,7 @@ def insert_rows(db: sa.Connection, statement: sa.Insert, rows: list[dict[str, An
     if rows and (unsent := _state_of(db).unsent) is not None:
         unsent[statement] += rows
     elif rows:
-        db.execute(statement, rows)
+        prepared.execute(db, statement, rows)
 
 
 def insert(db: sa.Connection, table: sa.Table, **values: Any) -> None:
@@ -277,13 +277,13 @@ def _insert(table: sa.Table) -> sa.Insert:
 
 def insert_new(db: sa.Connection, table: sa.Table, **values: Any) -> bool:
     """Add a row unless one with the same key exists, and say whether it was added."""
-    return db.execute(_insert_new(db.dialect.name, table), values).rowcount > 0
+    return prepared.execute(db, _insert_new(db.dialect.name, table), [values]) > 0
 
 
 @cache
-def _insert_new(dialect: str, table: sa.Table) -> sa.Executable:
+def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
     statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    return statement.on_conflict_do_nothing().inline().execution_options(preserve_rowcount=True)
+    return statement.on_conflict_do_nothing().inline()
 
 
 def _begin_immediate(db: sa.Connection) -> None:

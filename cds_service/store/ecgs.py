@@ -16,7 +16,7 @@ from cds_service.domain.errors import UnavailableError
 from cds_service.domain.lifecycle import MAX_TIME_SHIFT, EcgHistory, Version
 from cds_service.domain.names import StatedName
 from cds_service.domain.patients import Patient
-from cds_service.store import blobs
+from cds_service.store import blobs, prepared
 from cds_service.store import patients as patient_store
 from cds_service.store.database import insert_new
 from cds_service.store.paging import (
@@ -105,12 +105,12 @@ def add(db: sa.Connection, received: StoredEcg) -> bool:
 
 
 def find(db: sa.Connection, ecg_id: str) -> StoredEcg | None:
-    row = db.execute(_BY_ID, {"id": ecg_id}).first()
+    row = prepared.first(db, _BY_ID, {"id": ecg_id})
     return _stored_ecg(row) if row else None
 
 
 def find_all(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, StoredEcg]:
-    rows = db.execute(_BY_IDS, {"ids": list(ecg_ids)}) if ecg_ids else ()
+    rows = prepared.rows(db, _BY_IDS, {"ids": list(ecg_ids)}) if ecg_ids else ()
     return {row.ecg_id: _stored_ecg(row) for row in rows}
 
 
@@ -276,13 +276,13 @@ def corrected_or_retracted(
         "person": [identity.id for identity in identities],
         "content_hash": content_hash or "",
     }
-    return set(db.scalars(_CORRECTED_OR_RETRACTED, chosen))
+    return set(prepared.scalars(db, _CORRECTED_OR_RETRACTED, chosen))
 
 
 def hashes_of_corrections(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, set[str]]:
     """Return the hashes of the samples in the messages that correct each of some ECGs."""
     found = defaultdict(set)
-    rows = db.execute(_HASHES_OF_CORRECTIONS, {"ids": list(ecg_ids)}) if ecg_ids else ()
+    rows = prepared.rows(db, _HASHES_OF_CORRECTIONS, {"ids": list(ecg_ids)}) if ecg_ids else ()
     for ecg_id, content_hash in rows:
         found[ecg_id].add(content_hash)
     return found

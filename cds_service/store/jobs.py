@@ -14,6 +14,7 @@ from cds_service.domain import derive_id, now
 from cds_service.domain.jobs import JobState, Lane, StoredJob
 from cds_service.domain.patients import Patient
 from cds_service.store import patients as patient_store
+from cds_service.store import prepared
 from cds_service.store.database import insert_new
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.tables import analyses, ecgs, jobs, patients, promises
@@ -109,7 +110,7 @@ def add_finished(db: sa.Connection, job_id: str, ecg_id: str, same_findings_as: 
 
 def any_free(db: sa.Connection, lanes: Sequence[Lane]) -> bool:
     """Say whether any job in these adjacent lanes is pending and not leased."""
-    return db.execute(_NEXT, _among(lanes)).first() is not None
+    return prepared.first(db, _NEXT, _among(lanes)) is not None
 
 
 def next_up(db: sa.Connection, lanes: Sequence[Lane]) -> Sequence[str]:
@@ -118,11 +119,11 @@ def next_up(db: sa.Connection, lanes: Sequence[Lane]) -> Sequence[str]:
     A batch has only first attempts, so a job that kills its worker costs the others one attempt.
     Reanalysis is not taken while any other ECG is free, even one in another runner's lane.
     """
-    first = db.execute(_TAKE_NEXT, _among(lanes)).first()
+    first = prepared.first(db, _TAKE_NEXT, _among(lanes))
     if first and first.lane == Lane.REANALYSIS and any_free(db, [Lane.AWAITED, Lane.FILE]):
         return []
     if first and first.lane == Lane.STRIP and not first.attempts:
-        return db.scalars(_TAKE_UNTRIED, _among([Lane.STRIP])).all()
+        return prepared.scalars(db, _TAKE_UNTRIED, _among([Lane.STRIP]))
     return [first.id] if first else []
 
 
@@ -131,7 +132,7 @@ def claim(db: sa.Connection, job_ids: Collection[str]) -> dict[str, str]:
 
     The attempt is counted before the work starts, so a job that kills its worker fails in the end.
     """
-    taken = db.execute(_CLAIM, {"ids": list(job_ids), "now": now(), "until": now() + LEASE}).all()
+    taken = prepared.rows(db, _CLAIM, {"ids": list(job_ids), "now": now(), "until": now() + LEASE})
     if exhausted := [job.id for job in taken if job.attempts > MAX_ATTEMPTS]:
         finish(db, exhausted, JobState.FAILED)
     return {job.id: job.ecg_id for job in taken if job.id not in exhausted}
@@ -150,10 +151,10 @@ def return_attempt(db: sa.Connection, job_ids: Collection[str]) -> None:
 
 def finish(db: sa.Connection, job_ids: Collection[str], outcome: JobState) -> set[str]:
     """End the given jobs, and return the ids of those that were not done already."""
-    ended = db.execute(_FINISH, {"ids": list(job_ids), "outcome": outcome}).all()
+    ended = prepared.rows(db, _FINISH, {"ids": list(job_ids), "outcome": outcome})
     if db.dialect.name == "postgresql":
         for job in (row for row in ended if row.lane not in (Lane.STRIP, Lane.REANALYSIS)):
-            db.execute(_NOTIFY, {"id": job.id})
+            prepared.rows(db, _NOTIFY, {"id": job.id})
     return {job.id for job in ended}
 
 
@@ -174,7 +175,7 @@ def note_result(
 def of_ecgs(db: sa.Connection, ecg_ids: Collection[str]) -> dict[str, list[StoredJob]]:
     """Return each ECG's jobs, the newest first."""
     found = defaultdict(list)
-    for row in db.execute(_OF_ECGS, {"ecg_ids": list(ecg_ids)}):
+    for row in prepared.rows(db, _OF_ECGS, {"ecg_ids": list(ecg_ids)}):
         state = JobState(row.state)
         job = StoredJob(row.id, state, row.ran_as, row.same_findings_as, row.unattended)
         found[row.ecg_id].append(job)
@@ -197,7 +198,7 @@ def reopen(db: sa.Connection, job_id: str) -> None:
 
 
 def any_pending(db: sa.Connection, job_ids: Collection[str]) -> bool:
-    return bool(db.scalar(_ANY_PENDING, {"ids": list(job_ids)}))
+    return any(prepared.scalars(db, _ANY_PENDING, {"ids": list(job_ids)}))
 
 
 def not_done(db: sa.Connection, job_ids: Collection[str]) -> set[str]:

@@ -17,6 +17,7 @@ from cds_service.domain.patients import (
     Patient,
     are_different_people,
 )
+from cds_service.store import prepared
 from cds_service.store.database import insert_new
 from cds_service.store.tables import chart_aliases, charts, identifiers, merges, patients
 
@@ -66,7 +67,8 @@ _LOCK = (
     .order_by(patients.c.id.collate("C"))
     .with_for_update(key_share=True)
 )
-_LOCK_EACH = sa.text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) key")
+_KEYS = sa.func.unnest(sa.bindparam("keys", type_=sa.ARRAY(sa.BigInteger))).column_valued("key")
+_LOCK_EACH = sa.select(sa.func.pg_advisory_xact_lock(_KEYS))
 
 
 class SeveralPatientsError(RequestError):
@@ -130,7 +132,7 @@ def _linked_charts(db: sa.Connection, own: Mapping[Patient, Chart]) -> dict[Pati
     linkable = {each: chart for each, chart in own.items() if each.system or chart.aliases}
     ids = [name.id for patient, chart in linkable.items() for name in chart.identities_of(patient)]
     claimants = defaultdict(list)
-    for row in db.execute(_CLAIMS, {"alias_ids": ids}) if ids else ():
+    for row in prepared.rows(db, _CLAIMS, {"alias_ids": ids}) if ids else ():
         claimants[row.alias_id].append(from_row(row))
     links = {
         patient: (
@@ -181,7 +183,7 @@ def own_chart(db: sa.Connection, patient: Patient) -> Chart | None:
 def own_charts(db: sa.Connection, identities: Collection[Patient]) -> dict[Patient, Chart]:
     """Return the chart under each of these identities that is stored."""
     by_id = {identity.id: identity for identity in identities}
-    rows = db.execute(_OWN_CHARTS, {"ids": list(by_id)}) if identities else ()
+    rows = prepared.rows(db, _OWN_CHARTS, {"ids": list(by_id)}) if identities else ()
     return {by_id[row.id]: msgspec.convert(row.chart or {}, Chart) for row in rows}
 
 
@@ -192,7 +194,7 @@ def add(db: sa.Connection, patient: Patient) -> bool:
 
 def add_chart(db: sa.Connection, patient: Patient, chart: Chart, previous: Chart) -> None:
     row = {"patient_id": patient.id, "chart": chart, "created_at": now()}
-    number = db.scalar(_ADD_CHART, row)
+    (number,) = prepared.first(db, _ADD_CHART, row)
     for alias in chart.aliases:
         insert_new(db, chart_aliases, alias_id=alias.id, chart=number)
     for alias in sorted(set(chart.aliases) - set(previous.aliases), key=astuple):
@@ -209,7 +211,7 @@ def lock(db: sa.Connection, *stored: Patient) -> None:
     They are locked in the order of their ids, so two batches cannot deadlock.
     """
     if stored and db.dialect.name == "postgresql":  # SQLite has one writer.
-        db.execute(_LOCK, {"ids": [patient.id for patient in stored]})
+        prepared.rows(db, _LOCK, {"ids": [patient.id for patient in stored]})
 
 
 def lock_keys(db: sa.Connection, keys: Iterable[str]) -> None:
@@ -222,7 +224,7 @@ def lock_keys(db: sa.Connection, keys: Iterable[str]) -> None:
     if db.dialect.name == "postgresql":
         digests = (hashlib.sha256(key.encode()).digest() for key in keys)
         numbers = {int.from_bytes(digest[:8], signed=True) for digest in digests}
-        db.execute(_LOCK_EACH, {"keys": sorted(numbers)})
+        prepared.rows(db, _LOCK_EACH, {"keys": sorted(numbers)})
 
 
 def from_row(row: sa.Row[*tuple[object, ...]]) -> Patient:
@@ -247,7 +249,7 @@ def merges_in_force(db: sa.Connection, identities: Collection[Patient]) -> dict[
     asked: set[Patient] = set()
     while fresh := {*identities, *found, *found.values()} - asked:
         asked |= fresh
-        for row in db.execute(_MERGES_OF_PATIENTS, {"ids": [identity.id for identity in fresh]}):
+        for row in prepared.rows(db, _MERGES_OF_PATIENTS, {"ids": [each.id for each in fresh]}):
             found[Patient(*row[:3])] = Patient(*row[3:])
     return found
 

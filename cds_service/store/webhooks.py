@@ -18,6 +18,7 @@ import sqlalchemy as sa
 from cds_service.domain import now
 from cds_service.domain.destinations import REPORT, Destination
 from cds_service.domain.patients import Patient
+from cds_service.store import prepared
 from cds_service.store.database import insert_new, read_again, read_once
 from cds_service.store.tables import UtcDateTime, client_keys, deliveries, ecgs, webhooks
 
@@ -47,7 +48,7 @@ def ever_set(db: sa.Connection, site: str | None = None) -> list[Destination]:
     """Return the destinations, including those that were removed."""
 
     def read() -> list[Destination]:
-        rows = db.execute(_CURRENT) if site is None else db.execute(_AT_SITE, {"site": site})
+        rows = prepared.rows(db, _CURRENT if site is None else _AT_SITE, {"site": site})
         return [msgspec.convert(row, Destination, from_attributes=True) for row in rows]
 
     return read_once(db, (webhooks, site), read)
