@@ -10,6 +10,7 @@ from typing import Any
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
 
 from cds_service.app import create_app
 from cds_service.http.metrics import FOLDER_VARIABLE
@@ -18,6 +19,11 @@ from cds_service.http.worker import TimeoutWorker
 from cds_service.logs import LOGGING
 from cds_service.settings import Settings
 from cds_service.usecases.context import load_models
+
+
+class _Logger(Logger):  # type: ignore[misc]
+    def access(self, *_request: object) -> None:
+        """Compose no access line, which would be discarded. The app logs each request itself."""
 
 
 class Server(BaseApplication):  # type: ignore[misc]
@@ -32,6 +38,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             "sendfile": False,  # It would bypass the worker's timeouts.
             "umask": 0o077,
             "logconfig_dict": LOGGING,
+            "logger_class": _Logger,
             "control_socket_disable": True,
             "when_ready": self._start_metrics,
         }

@@ -220,8 +220,6 @@ def report_id_in(resource: wire.Resource) -> str | None:
 
     An order number gives only the start of the id.
     """
-    if not (_IDENTIFIER.search(resource.json) or _ORDER_NUMBER.search(resource.json)):
-        return None
     try:
         fields = resource.read(_Identified)
     except RequestError:

@@ -347,13 +347,23 @@ def _parse_numbers(data: str, element: str) -> NDArray[np.float64]:
                 " -0.5. Samples are separated by spaces",
                 element,
             ) from None
-        # struct converts a list in half the time that NumPy takes.
-        slices.append(np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)))
+        slices.append(numbers)
     return np.concatenate(slices)
 
 
-def _numbers_in(text: str) -> list[float]:
-    """Return the samples in a text. Decimals with single spaces are read in one go, as JSON."""
+def _numbers_in(text: str) -> NDArray[np.float64]:
+    """Return the samples in a text. Whole numbers, which most senders write, are the quickest."""
+    if text.isascii() and not text.isspace() and "." not in text:
+        with suppress(ValueError):
+            whole = np.loadtxt([text.strip()], np.int64, comments=None, delimiter=" ", ndmin=1)
+            return whole.astype(np.float64)
+    numbers = _decimals_in(text)
+    # struct converts a list in half the time that NumPy takes.
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+
+
+def _decimals_in(text: str) -> list[float]:
+    """Decimals with single spaces are read in one go, as JSON."""
     if "," not in text:
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(f"[{text.strip().replace(' ', ',')}]", type=list[float])

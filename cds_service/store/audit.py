@@ -20,7 +20,7 @@ import sqlalchemy as sa
 
 from cds_service.domain import now
 from cds_service.domain.patients import Patient
-from cds_service.store import facets
+from cds_service.store import facets, prepared
 from cds_service.store import patients as patient_store
 from cds_service.store.database import Database, insert, insert_new
 from cds_service.store.paging import (
@@ -52,6 +52,7 @@ from cds_service.store.tables import (
 )
 
 SEAL_BATCH = 1000
+_SEALING = "audit seal"  # the key of the lock that a process holds while it seals
 
 CHAINED = (
     *audit_events.c["number", "recorded_at", "site", "agent", "action", "patient_id"],
@@ -59,6 +60,7 @@ CHAINED = (
 )
 _UNSEALED = audit_events.c.seal.is_(None)
 _TO_SEAL = sa.select(*CHAINED).where(_UNSEALED).order_by(audit_events.c.number).limit(SEAL_BATCH)
+_SEAL_ONE = audit_events.update().where(audit_events.c.number == sa.bindparam("event"))
 
 Row = sa.Row[*tuple[Any, ...]]
 _ECG_COLUMNS = (
@@ -177,22 +179,23 @@ def checkpoint(db: sa.Connection) -> Checkpoint | None:
 
 def seal(db: sa.Connection) -> int:
     """Seal the oldest unsealed events, each with the hash of its rows, and return how many."""
-    # The end of the chain is read first: if another process seals meanwhile, the insert conflicts.
+    # Without this lock, every process would hash the same rows, and all but one in vain.
+    patient_store.lock_keys(db, [_SEALING])
+    # The end of the chain is read first: if 0.2.0 seals meanwhile, the insert conflicts.
     last = checkpoint(db) or Checkpoint(0, "")
-    events = db.execute(_TO_SEAL).all()
+    if not (events := prepared.rows(db, _TO_SEAL, {})):
+        return 0
     covered = row_hashes(db, events, content=False)
     rows = {number: item.rows for number, item in covered.items() if item}
     sha256 = chain(last.sha256, [(*event[:-1], rows.get(event.number)) for event in events])
     number = last.seal + 1
-    if not events or not insert_new(
-        db, audit_seals, number=number, sha256=sha256, created_at=now()
-    ):
+    if not insert_new(db, audit_seals, number=number, sha256=sha256, created_at=now()):
         return 0
-    sealing = audit_events.update().values(seal=number)
     if plain := [event.number for event in events if event.number not in rows]:
-        db.execute(sealing.where(one_of_many(db, audit_events.c.number, plain)))
-    if hashed := [{"event": item, "rows_sha256": rows[item]} for item in rows]:
-        db.execute(sealing.where(audit_events.c.number == sa.bindparam("event")), hashed)
+        chosen = one_of_many(db, audit_events.c.number, plain)
+        db.execute(audit_events.update().values(seal=number).where(chosen))
+    if hashed := [{"event": item, "seal": number, "rows_sha256": rows[item]} for item in rows]:
+        prepared.execute(db, _SEAL_ONE, hashed)
     if assessed := [item.entity or "" for item in events if item.action == Action.ASSESS]:
         ids = [entity.removeprefix("RiskAssessment/") for entity in assessed]
         facets.add_to_counts(db, one_of_many(db, assessments.c.id, ids))

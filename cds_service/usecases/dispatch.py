@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+import sqlalchemy as sa
+
 from cds_service.background import Loop, attempt
 from cds_service.domain.errors import BacklogFullError, UnavailableError
 from cds_service.domain.jobs import Lane, Queue
@@ -153,13 +155,32 @@ class Dispatcher:
 
     def wait(self, job_ids: Collection[str], deadline: float) -> bool:
         """Wait for some jobs to end. Return False if `time.monotonic()` reaches the deadline."""
+        return self._wait_until(lambda db: not jobs.any_pending(db, job_ids), job_ids, deadline)
+
+    def wait_for_result(
+        self, job_id: str, read: Callable[[sa.Connection], T | None], deadline: float
+    ) -> T | None:
+        """Return what `read` finds of a job's result, or None if the job or the time ends first."""
+        result = None
+
+        def is_over(db: sa.Connection) -> bool:
+            nonlocal result
+            result = read(db)
+            return result is not None or not jobs.any_pending(db, [job_id])
+
+        self._wait_until(is_over, [job_id], deadline)
+        return result
+
+    def _wait_until(
+        self, is_over: Callable[[sa.Connection], bool], job_ids: Collection[str], deadline: float
+    ) -> bool:
         job_ended = threading.Event()
         self._waiters[job_ended] = job_ids
         try:
             while True:
                 job_ended.clear()
                 with self._app.database.reading() as db:
-                    if not jobs.any_pending(db, job_ids):
+                    if is_over(db):
                         return True
                 if (left_s := deadline - time.monotonic()) <= 0:
                     return False

@@ -5,6 +5,7 @@ The input and its job are committed together, or not at all.
 
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -99,28 +100,27 @@ def assess_now(ctx: RequestContext, submission: Submission, update: ChartUpdate)
     assessment_id = assessment_id_of(
         ctx.active.network, intake.job_id, intake.stored.ecg, patient, intake.chart
     )
-    if intake.is_claimed and (assessment := _if_current(ctx, assessment_id)):
+    if assessment := _await_assessment(ctx, intake.job_id, assessment_id, deadline):
         return as_served(assessment)
     if not ctx.dispatcher.wait([intake.job_id], deadline):
         raise UnavailableError(
             f"The ECG is stored as Observation/{intake.ecg_id}, and its analysis has not finished."
             " Send the request again to get the result"
         )
-    if assessment := _if_current(ctx, assessment_id):
-        return as_served(assessment)
-
     with app.database.writing() as db:
         return as_served(assessment_of(db, ctx, intake.job_id, patient, intake.chart))
 
 
-def _if_current(ctx: RequestContext, assessment_id: str) -> assessments.StoredAssessment | None:
-    """Return an assessment if it is stored and not superseded.
+def _await_assessment(
+    ctx: RequestContext, job_id: str, assessment_id: str, deadline: float
+) -> assessments.StoredAssessment | None:
+    """Wait for a job, and return this assessment if it is then stored and not superseded.
 
     A job makes the assessment that its request needs, unless the chart has changed in between. So
     most requests find theirs here, and need no further transaction.
     """
-    with ctx.app.database.reading() as db:
-        assessment = assessments.find_stored(db, assessment_id)
+    find = partial(assessments.find_stored, assessment_id=assessment_id)
+    assessment = ctx.dispatcher.wait_for_result(job_id, find, deadline)
     return assessment if assessment and not assessment.superseded_by else None
 
 
@@ -238,11 +238,10 @@ def await_verdict(
         ctx.dispatcher.start_claimed(job)
     elif intake.job_is_new:
         ctx.dispatcher.wake(job.id, intake.lane, job.recording)
-    ctx.dispatcher.wait([intake.job_id], deadline)
     expected = alarm_assessment_id_of(
         intake.job_id, intake.stored.ecg, intake.patient, intake.chart
     )
-    if assessment := _if_current(ctx, expected):
+    if assessment := _await_assessment(ctx, intake.job_id, expected, deadline):
         return assessment
 
     with ctx.app.database.writing() as db:
