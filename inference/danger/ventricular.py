@@ -265,7 +265,8 @@ def _oscillating(traces: NDArray[np.float32], candidates: Mask) -> Mask:
         if not candidates.any():  # The first lead usually settles it, and filtering is slow.
             return candidates
         is_tall |= np.abs(waves) > _OSCILLATION_HEIGHT
-    return candidates & (_moving_mean(blocks(is_tall, ACTIVITY_STEP).any(axis=1), _VF_STEPS) > 0.5)
+    tall_steps = np.asarray(blocks(is_tall, ACTIVITY_STEP).any(axis=1))
+    return candidates & (_moving_mean(tall_steps, _VF_STEPS) > 0.5)
 
 
 def _is_in_band(frequency_hz: NDArray[np.floating[Any]]) -> Mask:
