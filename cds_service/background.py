@@ -1,5 +1,7 @@
-"""Background work: the loop that threads run, and processes that end together."""
+"""Background work: the loop that threads run, and how long-lived processes start and end."""
 
+import ctypes
+import gc
 import logging
 import multiprocessing
 import os
@@ -61,6 +63,18 @@ def attempt(action: Callable[[], object]) -> bool:
         log.exception("Background work failed, and will be tried again")
         return False
     return True
+
+
+def freeze_memory() -> None:
+    """Give back the memory that start-up has freed, and exempt the rest from garbage collection.
+
+    A collection would write to each object, and so copy the pages that are shared after a fork. It
+    would also scan every library while an alarm waits.
+    """
+    gc.collect()
+    gc.freeze()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)
 
 
 def stop_with(other: BaseProcess | None) -> None:

@@ -1,7 +1,6 @@
 """The app under gunicorn."""
 
 import atexit
-import gc
 import math
 import os
 import shutil
@@ -13,6 +12,7 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
 from cds_service.app import create_app
+from cds_service.background import freeze_memory
 from cds_service.http.metrics import FOLDER_VARIABLE
 from cds_service.http.middleware import THREADS
 from cds_service.http.worker import TimeoutWorker
@@ -44,7 +44,7 @@ class Server(BaseApplication):  # type: ignore[misc]
         }
         if settings.broker_url is None:
             load_models()
-        gc.freeze()  # A collection would write to each object, and so copy the shared pages.
+        freeze_memory()
         super().__init__()
 
     def load_config(self) -> None:
@@ -56,7 +56,7 @@ class Server(BaseApplication):  # type: ignore[misc]
         dispatcher = app.extensions["dispatcher"]
         dispatcher.start()
         atexit.register(dispatcher.stop)
-        gc.freeze()  # Otherwise a full collection would scan every library while an alarm waits.
+        freeze_memory()
         return app
 
     def _start_metrics(self, arbiter: Any) -> None:

@@ -41,25 +41,36 @@ def serve(host: str, port: int, processes: int) -> None:
 @click.option("--alarm-processes", type=click.IntRange(min=0), default=1, show_default=True)
 def worker(processes: int, alarm_processes: int) -> None:
     """Run analyses for a service that has a broker."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    from cds_service.usecases.context import prepare
     from cds_service.usecases.tasks import run_workers
 
     if not (processes or alarm_processes):
         raise click.UsageError("A worker needs a process for ECGs or for alarms.")
-    raise SystemExit(run_workers(prepared(needs_broker=True), processes, alarm_processes))
+    settings = _set_up_process()
+    if settings.broker_url is None:
+        raise SetupError("A worker needs ECG_CDS_BROKER_URL. Without one, `serve` does the work.")
+    # This process never uses the database again, so it is spared the memory of the driver.
+    with ProcessPoolExecutor(1, initializer=set_up_logging) as child:
+        child.submit(prepare, settings).result()
+    raise SystemExit(run_workers(settings, processes, alarm_processes))
 
 
-def prepared(*, needs_broker: bool = False) -> "Settings":
+def prepared() -> "Settings":
     """Set up logging and the database, and return the settings."""
-    from cds_service.settings import load_settings
     from cds_service.usecases.context import prepare
+
+    prepare(settings := _set_up_process())
+    return settings
+
+
+def _set_up_process() -> "Settings":
+    from cds_service.settings import load_settings
 
     set_up_logging()
     _allow_many_connections()
-    settings = load_settings()
-    if needs_broker and settings.broker_url is None:
-        raise SetupError("A worker needs ECG_CDS_BROKER_URL. Without one, `serve` does the work.")
-    prepare(settings)
-    return settings
+    return load_settings()
 
 
 def _allow_many_connections() -> None:

@@ -7,7 +7,6 @@ idle sender from a stalled one.
 """
 
 import asyncio
-import gc
 import logging
 import re
 import sys
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 
 from hl7.mllp.streams import END_BLOCK, START_BLOCK
 
+from cds_service.background import freeze_memory
 from cds_service.hl7v2 import OWN_VERDICT, framed
 from cds_service.listening import Connection, Listener, ListenerConfig
 from cds_service.monitors import messages
@@ -97,7 +97,7 @@ def listen(app: AppContext, site: str, config: ListenerConfig, default_system: s
         log.warning("This site has no alarm manager or webhook for verdicts: they are only stored")
     handler = MessageHandler(ingestor, default_system)
     ingestor.start()
-    gc.freeze()  # Otherwise a full collection would scan every library while an alarm waits.
+    freeze_memory()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
         with (

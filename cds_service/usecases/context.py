@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 import time
+from functools import cache
 from pathlib import Path
 
 from cds_service.domain.errors import UnavailableError
@@ -35,6 +36,7 @@ class AppContext:
         load_models()
 
 
+@cache
 def load_models() -> None:
     """Run each shipped model once. Processes that are forked afterwards share their memory."""
     analyze(simulated_leads())

@@ -1,6 +1,5 @@
 """The Celery workers. The broker only wakes them: the record of work is in the database."""
 
-import gc
 import logging
 import multiprocessing
 import os
@@ -15,7 +14,7 @@ from typing import Any
 import billiard
 from celery import Celery, current_app, shared_task, signals
 
-from cds_service.background import Loop, attempt, stop_with
+from cds_service.background import Loop, attempt, freeze_memory, stop_with
 from cds_service.domain.jobs import Queue
 from cds_service.logs import set_up_logging
 from cds_service.settings import Settings
@@ -61,7 +60,7 @@ def run_workers(settings: Settings, ecg_processes: int, alarm_processes: int) ->
     If either worker ends, so does the other, so that a supervisor restarts both.
     """
     load_models()
-    gc.freeze()  # A collection would write to each object, and so copy the shared pages.
+    freeze_memory()
     if not (ecg_processes and alarm_processes):
         queue = Queue.ECG if ecg_processes else Queue.ALARMS
         return _run_worker(settings, queue, ecg_processes or alarm_processes)
@@ -134,7 +133,7 @@ def _start_process(**_: Any) -> None:
     app = _app_context()
     app.database.limit_idle_transactions(3 * jobs.LEASE)
     app.warm_up()
-    gc.freeze()
+    freeze_memory()
     is_for_ecgs = current_app.conf.ecg_cds_queue is Queue.ECG
     OutboxSender(app.database, report_sender(app) if is_for_ecgs else None).start()
     if is_for_ecgs:
