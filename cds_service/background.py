@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.process import BaseProcess
 
 PAUSE_S = 1.0
@@ -86,6 +87,20 @@ def stop_with(other: BaseProcess | None) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def spawned_child(initializer: Callable[..., None], *arguments: object) -> ProcessPoolExecutor:
+    """Return a pool of one process, which calls `initializer` first and ends with its parent.
+
+    It is spawned, since a process with threads cannot fork safely.
+    """
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, _start_spawned, (initializer, arguments))
+
+
+def _start_spawned(initializer: Callable[..., None], arguments: tuple[object, ...]) -> None:
+    start_child_process()
+    initializer(*arguments)
 
 
 def start_child_process() -> None:

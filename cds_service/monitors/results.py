@@ -6,7 +6,6 @@ So results are handled in a child process, which starts when the first one arriv
 
 import asyncio
 import logging
-import multiprocessing
 import re
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -17,7 +16,7 @@ from datetime import tzinfo
 from itertools import islice
 from urllib.parse import quote
 
-from cds_service.background import start_child_process
+from cds_service.background import spawned_child
 from cds_service.domain import dates, derive_id
 from cds_service.domain.dates import Moment
 from cds_service.domain.ecgs import Hl7Order, SenderVersion, Submission, WithdrawalRequest
@@ -92,10 +91,7 @@ class ResultHandler:
 
     async def answer(self, frame: bytes, sender: str) -> list[bytes]:
         """Return the acknowledgements of a result, which are positive only once that is stored."""
-        if self._child is None:  # It is spawned, since a process with threads cannot fork safely.
-            context = multiprocessing.get_context("spawn")
-            self._child = ProcessPoolExecutor(1, context, _start_child, self._arguments)
-        child = self._child
+        child = self._child = self._child or spawned_child(_start_child, *self._arguments)
         try:
             return await asyncio.wrap_future(child.submit(_answer_in_child, frame, sender))
         except BrokenProcessPool:
@@ -113,7 +109,6 @@ _reader: "_ResultReader"
 def _start_child(settings: Settings, site: str, default_system: str) -> None:
     global _reader
     set_up_logging()
-    start_child_process()
     _reader = _ResultReader(AppContext(settings), site, default_system)
 
 

@@ -5,13 +5,12 @@ with every bed's waveforms, and with any other alarm that sounds at the same mom
 """
 
 import logging
-import multiprocessing
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from cds_service.background import attempt, start_child_process
+from cds_service.background import attempt, spawned_child
 from cds_service.logs import set_up_logging
 from inference.alarms.alarm import AlarmType, Limits, Triage
 from inference.alarms.triage import triage
@@ -77,8 +76,7 @@ class TriageProcess:
     def _spawn(self, models: ModelSet) -> None:
         if self._child:
             self._child.shutdown(wait=False)
-        context = multiprocessing.get_context("spawn")  # A process with threads cannot fork safely.
-        self._digest, self._child = None, ProcessPoolExecutor(1, context, start_child_process)
+        self._digest, self._child = None, spawned_child(set_up_logging)
         self._child.submit(_load_in_child, dict(models.files)).result()
         self._digest = models.digest
 
@@ -94,7 +92,6 @@ _models: ModelSet
 
 def _load_in_child(files: Mapping[str, bytes]) -> None:
     global _models
-    set_up_logging()
     warm_up_triage(_models := ModelSet(files))
 
 
