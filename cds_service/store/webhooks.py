@@ -49,7 +49,7 @@ def ever_set(db: sa.Connection, site: str | None = None) -> list[Destination]:
 
     def read() -> list[Destination]:
         rows = prepared.rows(db, _CURRENT if site is None else _AT_SITE, {"site": site})
-        return [msgspec.convert(row, Destination, from_attributes=True) for row in rows]
+        return [msgspec.convert(row._asdict(), Destination) for row in rows]
 
     return read_once(db, (webhooks, site), read)
 

@@ -94,6 +94,11 @@ def test_a_long_waveform_loses_no_sample_and_a_fault_in_it_is_located():
         read(observation(sampled(f"{data} x")))
 
 
+@pytest.mark.parametrize("data", ["-12 0 7", " -12  0\t7\n", "-12 0\n7", "-12.0 0 7e0"])
+def test_whole_samples_are_the_same_however_they_are_written(data):
+    np.testing.assert_array_equal(channels(observation(sampled(data)))[0].samples, [-12, 0, 7])
+
+
 def test_a_clipped_peak_stays_a_peak_and_saturation_is_a_gap():
     (lead,) = channels(observation(sampled("1 5E0 U 2 L -3e-0" + " U" * 30)))
     np.testing.assert_array_equal(lead.samples, [1, 5, 5, 2, -3, -3] + [np.nan] * 30)
