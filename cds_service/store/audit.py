@@ -22,7 +22,7 @@ from cds_service.domain import now
 from cds_service.domain.patients import Patient
 from cds_service.store import facets, prepared
 from cds_service.store import patients as patient_store
-from cds_service.store.database import Database, insert, insert_new
+from cds_service.store.database import Database, insert
 from cds_service.store.paging import (
     Interval,
     Listing,
@@ -179,9 +179,7 @@ def checkpoint(db: sa.Connection) -> Checkpoint | None:
 
 def seal(db: sa.Connection) -> int:
     """Seal the oldest unsealed events, each with the hash of its rows, and return how many."""
-    # Without this lock, every process would hash the same rows, and all but one in vain.
-    patient_store.lock_keys(db, [_SEALING])
-    # The end of the chain is read first: if 0.2.0 seals meanwhile, the insert conflicts.
+    patient_store.lock_keys(db, [_SEALING])  # The chain has one end, so processes take turns.
     last = checkpoint(db) or Checkpoint(0, "")
     if not (events := prepared.rows(db, _TO_SEAL, {})):
         return 0
@@ -189,8 +187,7 @@ def seal(db: sa.Connection) -> int:
     rows = {number: item.rows for number, item in covered.items() if item}
     sha256 = chain(last.sha256, [(*event[:-1], rows.get(event.number)) for event in events])
     number = last.seal + 1
-    if not insert_new(db, audit_seals, number=number, sha256=sha256, created_at=now()):
-        return 0
+    insert(db, audit_seals, number=number, sha256=sha256, created_at=now())
     if plain := [event.number for event in events if event.number not in rows]:
         chosen = one_of_many(db, audit_events.c.number, plain)
         db.execute(audit_events.update().values(seal=number).where(chosen))

@@ -3,6 +3,7 @@
 SQLAlchemy still compiles them, converts their values and manages the transaction. What is saved is
 the execution context and the result object that it builds for each call, which take twice as long
 as the driver does. A statement must be built once, as a constant, since it is cached by identity.
+A column's `default` in Python is not applied, and no table has one.
 """
 
 from collections import namedtuple
