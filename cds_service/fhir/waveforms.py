@@ -353,13 +353,22 @@ def _parse_numbers(data: str, element: str) -> NDArray[np.float64]:
 
 def _numbers_in(text: str) -> NDArray[np.float64]:
     """Return the samples in a text. Whole numbers, which most senders write, are the quickest."""
-    if text.isascii() and not text.isspace() and "." not in text:
+    if _may_be_whole_numbers(text):
         with suppress(ValueError):
             whole = np.loadtxt([text.strip()], np.int64, comments=None, delimiter=" ", ndmin=1)
             return whole.astype(np.float64)
     numbers = _decimals_in(text)
     # struct converts a list in half the time that NumPy takes.
     return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+
+
+def _may_be_whole_numbers(text: str) -> bool:
+    """Rule out decimals, and what NumPy reads but FHIR forbids: a plus sign or a leading zero."""
+    if not text.isascii() or text.isspace() or "." in text or "+" in text:
+        return False
+    characters = np.frombuffer(f" {text}".encode(), np.uint8)
+    is_digit = characters >= ord("0")  # A letter counts too, since NumPy then refuses the text.
+    return not (~is_digit[:-2] & (characters[1:-1] == ord("0")) & is_digit[2:]).any()
 
 
 def _decimals_in(text: str) -> list[float]:

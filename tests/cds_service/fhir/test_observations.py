@@ -87,6 +87,14 @@ def test_the_spacing_of_samples_changes_neither_them_nor_their_faults(words):
     assert outcome(" ") == outcome("  ")
 
 
+@pytest.mark.parametrize("word", ["+1", "01", "-01", "00"])
+@pytest.mark.parametrize("others", ["100 0", "100 0.5"])
+def test_a_malformed_whole_sample_is_refused_whatever_the_others_are(word, others):
+    for data, place in (f"{word} {others}", 1), (f"{others} {word}", 3):
+        with pytest.raises(RequestError, match=f"sample {place} is not"):
+            read(observation(sampled(data)))
+
+
 def test_a_long_waveform_loses_no_sample_and_a_fault_in_it_is_located():
     data = " ".join(map(str, range(300_000)))
     np.testing.assert_array_equal(channels(observation(sampled(data)))[0].samples, range(300_000))
