@@ -15,6 +15,17 @@ work.analyze_for_chart = lambda *_: 1 / 0
 from cds_service.cli import main
 main()
 """
+# The real command, in which one patient's result fails after its rows have joined the batch.
+UNSTORABLE = """
+from cds_service.usecases import work
+store = work._store
+def store_or_fail(db, job, *others):
+    store(db, job, *others)
+    assert job.stored.patient.value != "faulty"
+work._store = store_or_fail
+from cds_service.cli import main
+main()
+"""
 ASSESSED = "JOIN assessments ON {} JOIN patients ON patients.id = assessments.patient_id"
 INDEXES = (
     "SELECT parameter, code, occurred_at FROM assessment_terms "
@@ -44,6 +55,20 @@ def test_a_batch_stores_what_its_ecgs_would_one_at_a_time(deploy, mode):
         )
         assert alone
         assert batched == alone
+    assert audit_command(service, "verify").exit_code == 0
+
+
+def test_a_result_that_cannot_be_stored_costs_the_rest_of_its_batch_one_attempt(deploy):
+    service = deploy("embedded")
+    service.serve(processes=1, command=(sys.executable, "-c", UNSTORABLE))
+    patients = "before", "faulty", "after"
+    together = (ecg("af", who) for who in patients)
+    assert service.post("/fhir", requests_bundle("transaction", *together)).ok
+    eventually(lambda: service.count("reports") == 2)
+
+    assert [len(service.search(who)) for who in patients] == [1, 0, 1]
+    assert service.sql("SELECT attempts FROM jobs WHERE state = 'done'") == [(2,), (2,)]
+    assert service.count("analyses") == 2
     assert audit_command(service, "verify").exit_code == 0
 
 
