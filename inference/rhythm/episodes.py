@@ -67,7 +67,7 @@ def interval_features(rr_ms: NDArray[np.float64]) -> NDArray[np.float32]:
     before, after = np.array(_SPANS).T
     beat = np.arange(len(rr_ms))[:, None]
     first, last = np.maximum(beat - before, 0), np.minimum(beat + after + 1, len(rr_ms))
-    means = (totals[last] - totals[first]) / (last - first)[..., None]
+    means = (totals.take(last, 0) - totals.take(first, 0)) / (last - first)[..., None]
     return np.asarray(means.reshape(len(rr_ms), -1), np.float32)
 
 

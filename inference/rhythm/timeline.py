@@ -39,8 +39,8 @@ from inference.signal.waves import Delineation
 
 _CHUNK_WINDOWS = 20
 _MARGIN_S = 10
-# This many chunks are in `_detect` at once. More would only wait for the rules, and add memory.
-_CHUNKS_AHEAD = 2
+# One more chunk is read ahead than there are threads, so that none of them waits for the caller.
+_THREADS, _CHUNKS_AHEAD = 2, 3
 # Our own choice: the atria cannot be judged in a window of which this share is VT or VF.
 _MAX_VENTRICULAR_SHARE = 0.3
 # Our own choice too: how long a shock can mimic beats, and how long a beat is awaited after it.
@@ -167,7 +167,7 @@ def _detections(
     if len(by_chunk_s) == 1:
         yield _detect(next(sections), models)
         return
-    with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
+    with ThreadPoolExecutor(_THREADS) as threads:
         ahead: deque[Future[_Detection]] = deque()
         for section in sections:
             ahead.append(threads.submit(_detect, section, models))

@@ -77,7 +77,9 @@ class _Segment:
                 if at in signals:
                     samples = counts.astype(np.float32).ravel()
                     samples[samples == _INVALID_SAMPLE] = np.nan
-                    values[at] = (samples - held[at].baseline) / (held[at].gain or _DEFAULT_GAIN)
+                    samples -= held[at].baseline
+                    samples /= held[at].gain or _DEFAULT_GAIN
+                    values[at] = samples
         return [values[at] for at in signals]
 
     def _read_with_wfdb(self, start: int, stop: int, signals: list[int]) -> Any:
