@@ -1,6 +1,7 @@
 """The `ecg-cds` command. Each subcommand imports what it needs when it runs, to start quickly."""
 
 import os
+import sys
 from typing import Any
 
 import click
@@ -23,6 +24,10 @@ from cds_service.cli import (
 )
 from cds_service.domain.errors import SetupError
 from knowledge import KnowledgeError
+
+# A thread gives up the interpreter lock for each SQL statement and each large array operation. At
+# Python's default of 5 ms, it would spend much of its time getting the lock back from a busy one.
+_SWITCH_INTERVAL_S = 0.0005
 
 
 class _Commands(click.Group):
@@ -68,3 +73,4 @@ def main() -> None:
     """Clinical decision support for ECG waveforms, over FHIR and CDS Hooks."""
     # The arrays are small and work is spread over processes, so BLAS threads would only add load.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)

@@ -9,7 +9,6 @@ idle sender from a stalled one.
 import asyncio
 import logging
 import re
-import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -32,9 +31,6 @@ from cds_service.usecases.monitoring import AlarmIngestor
 MAX_FRAME_BYTES = 8 << 20
 
 _OVERSIZED_PREFIX_BYTES = 4096
-# A thread gives up the interpreter lock for each SQL statement. At Python's default of 5 ms,
-# getting it back would take most of an alarm's time whenever several sound at once.
-_SWITCH_INTERVAL_S = 0.0005
 _PADDING = b"\r\n\t \0"
 _HTTP_REQUEST = re.compile(rb"[A-Z]+ \S+ HTTP/")
 
@@ -98,7 +94,6 @@ def listen(app: AppContext, site: str, config: ListenerConfig, default_system: s
     handler = MessageHandler(ingestor, default_system)
     ingestor.start()
     freeze_memory()
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
         with (
             closing(ResultHandler(app.settings, site, default_system)) as results,
