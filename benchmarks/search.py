@@ -100,4 +100,8 @@ def _kinds_of_search(size: int) -> dict[str, Callable[[], str]]:
         ),
         "DiagnosticReport: a poll": lambda: f"DiagnosticReport?_lastUpdated=gt{among(2021, 2026)}",
         "a count alone": lambda: f"{by(*random.sample(list(parts), among(1, 4)))}&_summary=count",
+        "DiagnosticReport: a count by date": lambda: (
+            f"DiagnosticReport?date={period()}&_summary=count"
+        ),
+        "AuditEvent: a count by date": lambda: f"AuditEvent?date={period()}&_summary=count",
     }
