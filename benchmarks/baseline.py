@@ -4,7 +4,6 @@ They take turns, in an order that alternates, so a change in the machine's speed
 Each figure is the median of its turns, except that the 99th percentile is over all the alarms.
 """
 
-import json
 import random
 import subprocess
 import tempfile
@@ -20,7 +19,7 @@ import numpy as np
 
 from benchmarks import releases
 from benchmarks.holter import write_holter
-from benchmarks.load import BACKLOG, PAUSE_S, Load, process_tree, stack
+from benchmarks.load import BACKLOG, PAUSE_S, Load, process_tree, stack, verdict_time_ms
 from benchmarks.records import draw, twelve_leads
 from benchmarks.releases import Release
 from benchmarks.serving import STACKS, TAKEN, assessment_times_ms
@@ -28,7 +27,6 @@ from benchmarks.timing import ecg_process, measure_command, peer_can_read, read,
 from cds_service.cli.examples import observation
 from inference.signal.recording import Recording
 from tests.support.deployment import deployed
-from tests.support.messages import finding
 from tests.support.sending import WHO, Line, Template
 
 T = TypeVar("T")
@@ -183,10 +181,7 @@ def _alarm_times_ms(load: Load, _turn: int) -> list[float]:
         with closing(Line(load.service)) as line:
             line.post(load.alarm, uuid.uuid4().hex)  # This warms up the alarm worker.
             while len(times) < ALARMS_A_TURN and (len(times) % 10 or load.pending() >= BACKLOG):
-                started = time.perf_counter()
-                _, body = line.post(load.alarm, uuid.uuid4().hex)
-                times.append(1000 * (time.perf_counter() - started))
-                assert finding(json.loads(body)) == "true", body
+                times.append(verdict_time_ms(line, load.alarm))
                 time.sleep(PAUSE_S)
         load.service.kill(worker)
     return times

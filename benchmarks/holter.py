@@ -4,7 +4,6 @@ The day is also written as EDF and as ISHNE, to compare the memory that each for
 are timed while an uploaded day is analysed, since that takes both cores.
 """
 
-import json
 import re
 import tempfile
 import time
@@ -17,14 +16,12 @@ import edfio
 import numpy as np
 import psutil
 
+from benchmarks.load import true_alarm, verdict_time_ms
 from benchmarks.serving import services
 from benchmarks.timing import ecg_process, measure_command, read, times_ms
-from cds_service.cli.examples import alarm
-from tests.support import bedside
 from tests.support.binary_files import ishne_header
 from tests.support.deployment import COMMAND, Deployment, deployed, eventually
-from tests.support.messages import MARCH, TRIAGE, finding
-from tests.support.sending import WHO, Line, Template
+from tests.support.sending import Line
 
 RATE_HZ = 360
 HALF_HOUR_S = 1800
@@ -114,7 +111,7 @@ def _post(service: Deployment, patient: str, paths: Sequence[Path]) -> None:
 
 def _alarm_times_s(service: Deployment, paths: Sequence[Path]) -> list[float]:
     """Time simulated alarms, and upload the recording again whenever its analysis has ended."""
-    asystole = Template(TRIAGE, alarm(bedside.asystole(), WHO, MARCH, "asystole"))
+    asystole = true_alarm()
     with closing(Line(service)) as line:
         line.post(asystole, uuid.uuid4().hex)  # This warms up.
         times_s: list[float] = []
@@ -122,8 +119,5 @@ def _alarm_times_s(service: Deployment, paths: Sequence[Path]) -> list[float]:
             if not service.sql("SELECT 1 FROM jobs WHERE state = 'pending'"):
                 _post(service, uuid.uuid4().hex, paths)
             time.sleep(PAUSE_S)
-            started = time.perf_counter()
-            _, body = line.post(asystole, uuid.uuid4().hex)
-            times_s.append(time.perf_counter() - started)
-            assert finding(json.loads(body)) == "true", body
+            times_s.append(verdict_time_ms(line, asystole) / 1000)
     return times_s

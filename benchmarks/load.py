@@ -39,11 +39,24 @@ def run(_data: Path) -> Rows:
             yield from part(load)
 
 
+def true_alarm() -> Template:
+    return Template(TRIAGE, alarm(bedside.asystole(), WHO, MARCH, "asystole"))
+
+
+def verdict_time_ms(line: Line, template: Template) -> float:
+    """Time a true alarm about a new patient, and check its verdict."""
+    started = time.perf_counter()
+    _, body = line.post(template, uuid.uuid4().hex)
+    time_ms = 1000 * (time.perf_counter() - started)
+    assert finding(json.loads(body)) == "true", body
+    return time_ms
+
+
 class Load:
     def __init__(self, service: Deployment, db: psycopg.Connection) -> None:
         self.service, self._db = service, db
         self.strip = Template("/fhir/Observation", ecg("af", WHO))
-        self.alarm = Template(TRIAGE, alarm(bedside.asystole(), WHO, MARCH, "asystole"))
+        self.alarm = true_alarm()
         call = hook_call(WHO, patient=patient(WHO, "female", "1946"), ecgs=None)
         self.hook = Template("/cds-services/ecg-review", call)
         call = hook_call(WHO, patient=patient(WHO, "female", "1946"), ecgs=ecg("af", WHO))
