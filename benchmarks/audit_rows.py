@@ -3,12 +3,14 @@
 Each copy has its own ECG, analysis and two events. Its resource is that of its template, byte for
 byte. The columns that are searched vary: five years with one model set each, every risk, and
 probabilities that cluster near 0% and 100%. Each ECG is a back-load with a preliminary report.
+One copy in 100 supersedes the one before it, and one in 1,000 is withdrawn.
 """
 
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -18,7 +20,7 @@ import sqlalchemy as sa
 from benchmarks.serving import TAKEN
 from cds_service.cli.examples import alarm, observation
 from cds_service.domain.patients import Patient
-from cds_service.store import audit, blobs, facets, tables
+from cds_service.store import audit, blobs, counts, tables
 from cds_service.store.database import Database
 from inference.models import ModelSet
 from inference.signal.simulate import simulate
@@ -35,14 +37,15 @@ _TEMPLATES = 5
 _MORE_MEMORY = "SET LOCAL maintenance_work_mem = '512MB'; SET LOCAL work_mem = '256MB'"
 _COPIES = """
 CREATE UNLOGGED TABLE copy AS
-SELECT n, template.number AS template, md5('e' || n)::uuid::text AS ecg,
-    md5('j' || n)::uuid::text AS job,
+SELECT n, template.number AS template, is_second, n % 1000 = 3 AS is_withdrawn,
+    md5('e' || n - is_second::int)::uuid::text AS ecg,
+    md5('j' || n - is_second::int)::uuid::text AS job,
     md5('a' || n)::uuid::text AS id, person.id AS patient, 'e' || n / 4 AS encounter,
     timestamptz '2021-01-01Z' + n::float / :size * interval '1826 days' AS moment, year.models,
     CASE WHEN template.probability < 0 THEN -1
         WHEN template.probability < 50 THEN round((50 * random() ^ 12)::numeric, 2)
         ELSE round((100 - 60 * random() ^ 6)::numeric, 2) END AS probability
-FROM generate_series(0, :size - 1) n
+FROM generate_series(0, :size - 1) n CROSS JOIN LATERAL (SELECT n % 100 = 1) AS flags(is_second)
 JOIN assessments template ON template.number = (ARRAY[1, 1, 1, 1, 1, 2, 3, 4, 4, 5])[1 + n % 10]
 JOIN patients person ON person.value = 'p' || n / :per_patient
 JOIN unnest(CAST(:models AS text[])) WITH ORDINALITY year(models, place)
@@ -66,6 +69,7 @@ _VALUES_BY_TABLE = {
         "ecg_id": "ecg",
         "assessment_id": "copy.id",
         "is_backload": "true",
+        "status": "CASE WHEN is_withdrawn THEN 'entered-in-error' ELSE status END",
         "taken_at": "moment",
         "updated_at": "moment",
     },
@@ -74,14 +78,22 @@ _COMMON_VALUES = {"patient_id": "patient", "created_at": "moment", "encounter": 
 # These need the numbers that the copies were given.
 _INDEXES = {
     "assessment_terms": """
-        INSERT INTO assessment_terms (parameter, code, assessment_number)
-        SELECT term.parameter, term.code, made.number FROM copy JOIN assessments made USING (id)
+        INSERT INTO assessment_terms
+        SELECT term.parameter, term.code, made.number, made.site, made.kind, made.occurred_at,
+            made.probability
+        FROM copy JOIN assessments made USING (id)
         JOIN assessment_terms term ON term.assessment_number = copy.template""",
     "unread_statements": """
         INSERT INTO unread_statements (number, code, site, is_backload, priority, taken_at)
         SELECT made.number, term.code, made.site, made.is_backload, made.priority, made.taken_at
-        FROM copy JOIN reports made ON made.ecg_id = copy.ecg
+        FROM copy JOIN reports made ON made.assessment_id = copy.id AND NOT is_withdrawn
         JOIN unread_statements term ON term.number = copy.template""",
+    "reassessed": """
+        INSERT INTO reassessed SELECT made.number, false
+        FROM copy JOIN assessments made ON made.analysis_id = copy.job WHERE is_second""",
+    "withdrawals": """
+        INSERT INTO withdrawals (ecg_id, reason, created_at)
+        SELECT ecg, 'entered-in-error', moment FROM copy WHERE is_withdrawn""",
 }
 _SEALS = """
 INSERT INTO audit_seals (number, sha256, created_at)
@@ -93,9 +105,10 @@ SELECT moment, 'default', event.agent, event.action, patient, event.entity, even
     {sealed} + 1 + n / 500
 FROM copy JOIN (SELECT number, encode(sha256(resource), 'hex') AS sha256 FROM original OFFSET 0)
     template ON template.number = copy.template,
-LATERAL (VALUES ('key:cart-' || n % 50, 'receive', 'Observation/' || ecg, NULL),
-    ('service', 'assess', 'RiskAssessment/' || copy.id, template.sha256)
-) event(agent, action, entity, sha256) ORDER BY n
+LATERAL (VALUES ('key:cart-' || n % 50, 'receive', 'Observation/' || ecg, NULL, NOT is_second),
+    ('service', 'assess', 'RiskAssessment/' || copy.id, template.sha256, true),
+    ('key:ehr', 'withdraw', 'Observation/' || ecg || ' entered-in-error', NULL, is_withdrawn)
+) event(agent, action, entity, sha256, happens) WHERE event.happens ORDER BY n
 """
 
 
@@ -149,19 +162,25 @@ def fill(database: Database, size: int, *, chained: bool) -> None:
         list(pool.map(partial(_load, database), statements, statements.values()))
         list(pool.map(partial(_load, database), _INDEXES, _INDEXES.values()))
     with database.writing() as db:
-        facets.add_to_counts(db, tables.assessments.c.number > _TEMPLATES)
         if chained:
             _chain(db, last)
+        else:  # The order of issue is that of the numbers, and the templates have the lowest.
+            templates = tables.assessments.update().where(tables.assessments.c.number <= _TEMPLATES)
+            db.execute(templates.values(created_at=datetime(2020, 12, 31, tzinfo=UTC)))
+        db.execute(tables.counts.delete())
+        fresh = counts.fresh_cells(db.dialect.name)
+        db.execute(tables.counts.insert().from_select(list(tables.counts.c), fresh))
     with database.reading() as db:
         db.exec_driver_sql("DROP TABLE copy, original")
-        db.exec_driver_sql("VACUUM ANALYZE assessment_counts, patients")
+        db.exec_driver_sql("VACUUM ANALYZE counts, patients")
 
 
 def _load(database: Database, name: str, statement: str) -> None:
     """Fill a table, and index it afterwards."""
     table = tables.metadata.tables[name]
     with database.writing() as db:
-        db.exec_driver_sql(_MORE_MEMORY)
+        # Each table must read the copies from the first, so that it numbers them in order of time.
+        db.exec_driver_sql(f"{_MORE_MEMORY}; SET LOCAL synchronize_seqscans = off")
         for each in table.constraints:
             db.exec_driver_sql(f"ALTER TABLE {name} DROP CONSTRAINT IF EXISTS {each.name}")
         for index in table.indexes:
@@ -170,7 +189,7 @@ def _load(database: Database, name: str, statement: str) -> None:
         for index in table.indexes:
             index.create(db)
         for each in table.constraints:
-            if name not in _VALUES_BY_TABLE or not isinstance(each, sa.ForeignKeyConstraint):
+            if name == "audit_events" or not isinstance(each, sa.ForeignKeyConstraint):
                 db.execute(sa.schema.AddConstraint(each))
     with database.reading() as db:
         db.exec_driver_sql(f"VACUUM ANALYZE {name}")
@@ -198,4 +217,5 @@ def _copy_statement(table: sa.Table) -> str:
         f"INSERT INTO {table.name} ({', '.join(names)})"
         f" SELECT {', '.join(own.get(name, f'template.{name}') for name in names)}"
         f" FROM copy JOIN {templates} template ON template.place = copy.template"
+        + ("" if table is tables.assessments else " WHERE NOT is_second")
     )

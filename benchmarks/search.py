@@ -72,8 +72,27 @@ def _kinds_of_search(size: int) -> dict[str, Callable[[], str]]:
         "_sort": lambda: pick(["", "-"]) + pick(["date", "probability", "_lastUpdated"]),
     }
 
+    # These are mixed with the others in searches of their own.
+    further: dict[str, Callable[[], str]] = {
+        "severity": lambda: pick(["normal", "urgent", "critical", "urgent,critical"]),
+        "statement": lambda: pick(["sinus-rhythm", "af", "lbbb"]),
+        "_lastUpdated": period,
+        "status": lambda: pick(["final", "amended", "entered-in-error"]),
+        "superseded": lambda: "false",
+    }
+
     def by(*names: str) -> str:
-        return "RiskAssessment?" + "&".join(f"{name}={parts[name]()}" for name in names)
+        values = parts | further
+        return "RiskAssessment?" + "&".join(f"{name}={values[name]()}" for name in names)
+
+    def some(least: int, most: int) -> list[str]:
+        return random.sample(list(parts), random.randint(least, most))
+
+    def term() -> str:
+        return pick(["severity", "statement"])
+
+    def conclusion() -> str:
+        return f"DiagnosticReport?conclusion={pick(['164889003', 'sinus-rhythm', 'lbbb'])}"
 
     def patient() -> str:
         return f"patient=p{among(size // PER_PATIENT)}"
@@ -85,7 +104,13 @@ def _kinds_of_search(size: int) -> dict[str, Callable[[], str]]:
         "one parameter": lambda: by(pick(list(parts))),
         "date, probability and order": lambda: by("date", "probability", "_sort"),
         "the same, the largest page": lambda: by("date", "probability", "_sort") + "&_count=100",
-        "any 2 to 7 parameters": lambda: by(*random.sample(list(parts), among(2, 8))),
+        "any 2 to 7 parameters": lambda: by(*some(2, 7)),
+        "a severity or statement, and up to 2 others": lambda: by(term(), *some(0, 2)),
+        "a time of issue, and up to 2 others": lambda: by("_lastUpdated", *some(0, 2)),
+        "a status, and up to 2 others": lambda: by(pick(["status", "superseded"]), *some(0, 2)),
+        "any 2 of those, and up to 2 others": lambda: by(
+            *random.sample(list(further), 2), *some(0, 2)
+        ),
         "AuditEvent: a patient": lambda: f"AuditEvent?{patient()}",
         "AuditEvent: agent and date": lambda: (
             f"AuditEvent?agent=key:cart-{among(50)}&date={period()}"
@@ -95,11 +120,14 @@ def _kinds_of_search(size: int) -> dict[str, Callable[[], str]]:
         "DiagnosticReport: status and date": lambda: (
             f"DiagnosticReport?status={pick(['preliminary', 'final'])}&date={period()}"
         ),
-        "DiagnosticReport: a conclusion": lambda: (
-            f"DiagnosticReport?conclusion={pick(['164889003', 'sinus-rhythm', 'lbbb'])}"
-        ),
+        "DiagnosticReport: a conclusion": conclusion,
         "DiagnosticReport: a poll": lambda: f"DiagnosticReport?_lastUpdated=gt{among(2021, 2026)}",
-        "a count alone": lambda: f"{by(*random.sample(list(parts), among(1, 4)))}&_summary=count",
+        "a count alone": lambda: f"{by(*some(1, 3))}&_summary=count",
+        "a count by severity or statement": lambda: f"{by(term(), *some(0, 2))}&_summary=count",
+        "a count by status": lambda: f"{by('status', *some(0, 2))}&_summary=count",
+        "DiagnosticReport: a count by conclusion and date": lambda: (
+            f"{conclusion()}&date={period()}&_summary=count"
+        ),
         "DiagnosticReport: a count by date": lambda: (
             f"DiagnosticReport?date={period()}&_summary=count"
         ),

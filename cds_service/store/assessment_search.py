@@ -4,23 +4,26 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 
 from cds_service.domain.patients import Patient
 from cds_service.store import assessments as assessment_store
-from cds_service.store import facets
+from cds_service.store import counts
 from cds_service.store.assessments import HAS_OTHERS, ISSUED, StoredAssessment, from_rows
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.facets import METHOD_OF_FINDING, MODEL_DIGITS
 from cds_service.store.paging import (
+    BATCH,
+    Condition,
     Interval,
     Listing,
     Page,
     Paging,
     SearchPlan,
+    conditions,
     one_of,
+    one_of_many,
     page,
     unindexed,
     walk,
@@ -31,8 +34,8 @@ from cds_service.store.tables import (
     analyses,
     assessment_terms,
     assessments,
-    ecgs,
     model_sets,
+    reassessed,
     withdrawals,
 )
 
@@ -50,6 +53,9 @@ _ORDERS = {
     "date": assessments.c.occurred_at,
     "probability": assessments.c.probability,
 }
+_ORDERS_OF_TERMS = dict(
+    zip(_ORDERS, assessment_terms.c["assessment_number", "occurred_at", "probability"], strict=True)
+)
 
 # A loose index scan of a site's kinds (see `store.facets`). DISTINCT would read every row.
 _LEAST = sa.select(sa.func.min(assessments.c.kind).label("kind")).filter_by(
@@ -92,6 +98,12 @@ class AssessmentCriteria:
         return has_status and not (self.current_only and superseded)
 
     @property
+    def terms(self) -> dict[str, Collection[str]]:
+        """The codes to look for in `assessment_terms`, by parameter."""
+        given = {"severity": self.severities, "statement": self.statements}
+        return {parameter: codes for parameter, codes in given.items() if codes is not None}
+
+    @property
     def is_narrow(self) -> bool:
         """Whether only a small part of a site's assessments can match."""
         return (self.patient, self.ids, self.encounters, self.ecg_ids) != (None,) * 4
@@ -102,10 +114,11 @@ def search(
 ) -> Page[StoredAssessment]:
     """Return a page, newest first: by the ECG's date in a search by date, or else as issued."""
     paging = replace(paging, sort=paging.sort or (None if criteria.dates is None else "-date"))
-    matches = listing(db, site, criteria)
+    if criteria.is_narrow:
+        paging = paging.counted()
     if criteria.current_only or criteria.statuses is not None:
-        return _admitted_page(db, matches, criteria, paging)
-    return _page(db, matches, paging)
+        return _admitted_page(db, site, criteria, paging)
+    return _page(db, listing(db, site, criteria), paging)
 
 
 def every(
@@ -129,56 +142,96 @@ def listing(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Listi
         within(table.probability, criteria.probabilities),
         within(table.created_at, criteria.issued),
     ]
-    statuses = {CURRENT} if criteria.statuses is None else criteria.statuses
+    statuses = {CURRENT} if criteria.statuses is None else set(criteria.statuses)
+    if criteria.current_only:
+        statuses.discard(SUPERSEDED)
     if excludes_current := CURRENT not in statuses:
-        where.append(table.analysis_id.in_(_possibly_not_current(SUPERSEDED in statuses)))
+        where.append(_possibly_having(statuses))
     if criteria.ecg_ids is not None:
         made = sa.select(analyses.c.id).where(one_of(analyses.c.ecg_id, criteria.ecg_ids))
         where.append(table.analysis_id.in_(made))
-    for parameter, codes in ("severity", criteria.severities), ("statement", criteria.statements):
-        if codes is not None:
-            term = assessment_terms.c
-            having = sa.select(term.assessment_number).where(term.parameter == parameter)
-            where.append(table.number.in_(having.where(one_of(term.code, codes))))
     by_kind = (criteria.methods, criteria.findings, criteria.risks, criteria.models) != (None,) * 4
     kinds = list(_kinds(db, site, criteria)) if by_kind or not criteria.is_narrow else []
-    if criteria.is_narrow:
+    if criteria.is_narrow or excludes_current:
         # Appending "" keeps the planner from choosing an index that starts with the site.
         where += [table.site + "" == site, one_of(table.kind, kinds if by_kind else None)]
-        return Listing(table.number, table.number, _ORDERS, where)
+        return Listing(table.number, table.number, _ORDERS, [*where, _has_terms(criteria)])
     where.append(table.site == site)
-    others = criteria.severities, criteria.statements, criteria.issued
-    if excludes_current or any(each is not None for each in others):
-        # The precomputed counts know none of these, so the matches are counted row by row.
-        where.append(one_of(table.kind, kinds if by_kind else None))
+    selections = _selections(site, kinds, criteria)
+    # An assessment that has two of the statements would be counted twice.
+    if len(selections) == 1 and len(criteria.statements or ()) <= 1:
+        where.append(_has_terms(criteria))
+        plan = partial(_plan, db, selections[0])
+        return Listing(table.number, table.number, _ORDERS, where, (table.kind, kinds), plan)
+
+    # No count gives the total, but each one rules out some kinds and numbers.
+    extents = [counts.extent(db, each, None) for each in selections]
+    common = set.intersection(*(set(each.kinds) for each in extents))
+    first, last = max(each.first for each in extents), min(each.last for each in extents)
+    where.append(table.number.between(first, last))
+    if min(each.total for each in extents) <= MAX_SORTED_MATCHES:
+        where += [one_of(table.kind, common), _has_terms(criteria)]
         return Listing(table.number, table.number, _ORDERS, where)
-    plan = partial(_plan, db, site, kinds, criteria)
-    return Listing(table.number, table.number, _ORDERS, where, (table.kind, kinds), plan)
+    where.append(_has_terms(criteria, row_by_row=True))
+    return Listing(table.number, table.number, _ORDERS, where, (table.kind, common))
 
 
-def _possibly_not_current(superseded: bool) -> sa.Select[str]:
-    """Select the analyses of each ECG that was ever withdrawn, or assessed for another patient.
+def _has_terms(criteria: AssessmentCriteria, *, row_by_row: bool = False) -> Condition:
+    """Return SQL for a severity and a statement. `row_by_row` keeps the planner from a join."""
+    term, tests = assessment_terms.c, []
+    for parameter, codes in criteria.terms.items():
+        its_terms = sa.select(term.code).where(
+            term.assessment_number == assessments.c.number,
+            term.parameter == parameter,
+            one_of(term.code, codes),
+        )
+        first = its_terms.limit(1).scalar_subquery()
+        tests.append(first.is_not(None) if row_by_row else its_terms.exists())
+    return sa.and_(sa.true(), *tests)
 
-    With `superseded`, add those of each ECG that has several assessments.
-    """
-    assessed = sa.select(analyses.c.ecg_id).join_from(analyses, assessments).correlate(None)
-    ecg_ids = [
-        sa.select(withdrawals.c.ecg_id),
-        assessed.join(ecgs).where(assessments.c.patient_id != ecgs.c.patient_id),
+
+def _selections(
+    site: str, kinds: Collection[str], criteria: AssessmentCriteria
+) -> list[counts.Selection]:
+    """Express a search of a whole site as precomputed counts. A match is in every one of them."""
+    plain = counts.Selection(
+        counts.ASSESSMENTS, site, kinds, None, criteria.dates, criteria.probabilities
+    )
+    found = [
+        replace(plain, tally=counts.ASSESSMENTS_BY_TERM[parameter], terms=codes)
+        for parameter, codes in criteria.terms.items()
     ]
-    if superseded:
-        ecg_ids.append(assessed.group_by(analyses.c.ecg_id).having(sa.func.count() > 1))
-    chosen = analyses.c.ecg_id.in_(sa.union_all(*ecg_ids))
-    return sa.select(analyses.c.id).where(chosen).correlate(None)
+    has_ranges = (criteria.dates, criteria.probabilities) != (None, None)
+    if not found and (has_ranges or criteria.issued is None):
+        found.append(plain)
+    if criteria.issued is not None:
+        tally = counts.ASSESSMENTS_BY_ISSUE
+        found.append(counts.Selection(tally, site, kinds, times=criteria.issued))
+    return found
+
+
+def _possibly_having(statuses: Collection[str]) -> Condition:
+    """Return SQL for the few assessments that can be superseded or withdrawn, as is asked."""
+    chosen = sa.select(reassessed.c.number)
+    if SUPERSEDED not in statuses:
+        chosen = chosen.filter_by(is_for_other_patient=True)
+    if WITHDRAWN not in statuses:
+        return assessments.c.number.in_(chosen)
+    ever_withdrawn = (
+        sa.select(assessments.c.number)
+        .join_from(assessments, analyses)
+        .join(withdrawals, withdrawals.c.ecg_id == analyses.c.ecg_id)
+    )
+    return assessments.c.number.in_(sa.union_all(chosen, ever_withdrawn.correlate(None)))
 
 
 def _page(db: sa.Connection, matches: Listing, paging: Paging) -> Page[StoredAssessment]:
-    found = page(db, matches, paging.counted(), ISSUED)
+    found = page(db, matches, paging, ISSUED)
     return Page(from_rows(db, found.items), found.total, found.next)
 
 
 def _admitted_page(
-    db: sa.Connection, matches: Listing, criteria: AssessmentCriteria, paging: Paging
+    db: sa.Connection, site: str, criteria: AssessmentCriteria, paging: Paging
 ) -> Page[StoredAssessment]:
     """Read pages of all matches until enough of them have a status that is asked for.
 
@@ -189,7 +242,7 @@ def _admitted_page(
         return criteria.admits(each.withdrawn, each.superseded_by)
 
     items: list[StoredAssessment] = []
-    cursor = paging.cursor
+    matches, cursor = listing(db, site, criteria), paging.cursor
     for _ in range(MAX_PAGES_SCANNED):
         found = _page(db, matches, replace(paging, cursor=cursor))
         places = [place for place, each in enumerate(found.items) if is_admitted(each)]
@@ -200,19 +253,27 @@ def _admitted_page(
             break
     if paging.count and not (paging.cursor or cursor):
         return Page(items, len(items), None)
-    is_counted = paging.exact_total or not paging.count or (found.total or 0) <= MAX_COUNTED_MATCHES
-    return Page(items, _count_admitted(db, matches, criteria) if is_counted else None, cursor)
+    is_few = found.total is not None and found.total <= MAX_COUNTED_MATCHES
+    is_counted = paging.exact_total or not paging.count or is_few
+    return Page(items, _count_admitted(db, site, criteria) if is_counted else None, cursor)
 
 
-def _count_admitted(db: sa.Connection, matches: Listing, criteria: AssessmentCriteria) -> int:
+def _count_admitted(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> int:
+    """Count the matches that have a status that is asked for, reading only those in doubt."""
     columns = sa.select(
         assessments.c.id,
         analyses.c.ecg_id,
         HAS_OTHERS.label("has_others"),
         withdrawal_reason(analyses.c.ecg_id).label("withdrawn"),
-    )
-    total = 0
-    for rows in walk(db, matches, columns.join_from(assessments, analyses)):
+    ).join_from(assessments, analyses)
+    total, admits_current, in_doubt = 0, criteria.admits(None, None), criteria
+    if admits_current:
+        total = page(db, listing(db, site, criteria), Paging(0), ISSUED).total or 0
+        in_doubt = replace(criteria, statuses={SUPERSEDED, WITHDRAWN}, current_only=False)
+    doubtful = sa.select(assessments.c.number).where(*conditions(listing(db, site, in_doubt)))
+    for numbers in db.scalars(doubtful).partitions(BATCH):
+        rows = db.execute(columns.where(one_of_many(db, assessments.c.number, numbers))).all()
+        total -= len(rows) * admits_current
         versions = assessment_store.versions_of(db, {row.ecg_id for row in rows if row.has_others})
         for row in rows:
             of_ecg = versions.get(row.ecg_id)
@@ -224,33 +285,33 @@ def _count_admitted(db: sa.Connection, matches: Listing, criteria: AssessmentCri
 
 
 def _plan(
-    db: sa.Connection,
-    site: str,
-    kinds: Collection[str],
-    criteria: AssessmentCriteria,
-    order: sa.Column[Any],
-    newest: int | None,
+    db: sa.Connection, selection: counts.Selection, order: str, newest: int | None
 ) -> SearchPlan:
     """Count the matches, and choose the index to read them from.
 
     Many matches are read from the index that has their order, and a few are sorted. The planner
     cannot make that choice, as it knows neither the kinds nor how they correlate with dates.
     """
-    table = assessments.c
-    extent = facets.extent(db, site, kinds, (criteria.dates, criteria.probabilities), newest)
+    tally = selection.tally
+    extent = counts.extent(db, selection, None if newest is None else tally.number > newest)
+    last = extent.last if newest is None else newest
     ranges = {
-        table.number: table.number.between(extent.first, extent.last),
-        table.occurred_at: within(table.occurred_at, criteria.dates),
-        table.probability: within(table.probability, criteria.probabilities),
+        tally.number: tally.number.between(extent.first, last),
+        tally.time: within(tally.time, selection.times),
+        tally.probability: within(tally.probability, selection.probabilities),
     }
-    own, others = ranges.pop(order), sa.and_(*ranges.values())
-    where = (
-        table.site == site,
-        own,
-        others if extent.total <= MAX_SORTED_MATCHES else unindexed(others),
-    )
-    quick = Listing(table.number, table.number, _ORDERS, where, (table.kind, extent.kinds))
-    return SearchPlan(extent.total, extent.last, quick)
+    orders, among = _ORDERS, (assessments.c.kind, extent.kinds)
+    leading = tally.site == selection.site
+    if selection.terms is not None:
+        orders, among = _ORDERS_OF_TERMS, (assessment_terms.c.code, selection.terms)
+        ranges[tally.kind] = one_of_many(db, tally.kind, extent.kinds)
+        if orders[order] is tally.number:  # The terms' index in that order lacks the site.
+            ranges[tally.site], leading = leading, sa.true()
+        leading &= tally.filter
+    own, others = ranges.pop(orders[order], sa.true()), sa.and_(*ranges.values())
+    where = leading, own, others if extent.total <= MAX_SORTED_MATCHES else unindexed(others)
+    key = orders["_lastUpdated"]
+    return SearchPlan(extent.total, last, Listing(key, key, orders, where, among))
 
 
 def _kinds(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Iterator[str]:

@@ -34,6 +34,7 @@ from cds_service.store.tables import (
     audit_events,
     ecgs,
     patients,
+    reassessed,
     reissues,
 )
 from cds_service.version import CODE_VERSION
@@ -64,14 +65,22 @@ ISSUED = (
 _THE_ASSESSMENT = assessments.c.id == sa.bindparam("id")
 _ISSUED_BY_ID = ISSUED.where(_THE_ASSESSMENT)
 _ADD_TERM = assessment_terms.insert().from_select(
-    ["parameter", "code", "assessment_number"],
+    list(assessment_terms.c),
     sa.select(
         sa.bindparam("parameter", type_=sa.Text),
         sa.bindparam("code", type_=sa.Text),
-        assessments.c.number,
+        *assessments.c["number", "site", "kind", "occurred_at", "probability"],
     ).where(_THE_ASSESSMENT),
 )
 assessment_terms.add_is_dependent_on(assessments)
+_OF_THE_SAME_ECG = (
+    sa.select(assessments.c.number, assessments.c.patient_id != ecgs.c.patient_id)
+    .select_from(assessments.join(analyses).join(ecgs))
+    .join(_ITS_ANALYSIS, _ITS_ANALYSIS.c.ecg_id == ecgs.c.id)
+    .where(_ITS_ANALYSIS.c.id == sa.bindparam("analysis_id"))
+    .where(~sa.exists().where(reassessed.c.number == assessments.c.number))
+    .order_by(assessments.c.number)
+)
 _REASONING_BY_ID = sa.select(*assessments.c["evidence", "risk"]).where(_THE_ASSESSMENT)
 
 
@@ -101,11 +110,11 @@ def add(
     risk: AfRisk | None = None,
     statements: Sequence[Statement] = (),
     *,
-    is_new: bool = False,
+    is_first: bool = False,
 ) -> bool:
     """Store an assessment with its audit event. Return False if a concurrent request was first.
 
-    `is_new` says that this transaction added the analysis, so no request can have been first.
+    `is_first` says that this transaction added the ECG's first analysis, so it has no assessment.
     """
     row = {
         "id": assessment.id,
@@ -120,9 +129,14 @@ def add(
         "site": assessment.patient.site,
         **assessment.facets.columns(),
     }
-    if is_new:
+    if is_first:
         insert(db, assessments, **row)
-    elif not insert_new(db, assessments, **row):
+    elif insert_new(db, assessments, **row):
+        for number, is_for_other in db.execute(
+            _OF_THE_SAME_ECG, {"analysis_id": analysis_id}
+        ).all():
+            insert_new(db, reassessed, number=number, is_for_other_patient=is_for_other)
+    else:
         return False
     terms = facets.search_terms(statements)
     insert_rows(db, _ADD_TERM, [term | {"id": assessment.id} for term in terms])
@@ -154,8 +168,8 @@ def from_rows(
     An assessment that was made for another patient id than its ECG's is valid only while the two
     ids are linked. Otherwise it counts as withdrawn.
     """
-    reassessed = {row.ecg_id for row in rows if row.has_others}
-    versions = versions_of(db, reassessed) if reassessed else {}
+    with_others = {row.ecg_id for row in rows if row.has_others}
+    versions = versions_of(db, with_others) if with_others else {}
     found = []
     for row in rows:
         withdrawn, successor_id = row.withdrawn and Withdrawal(row.withdrawn), None

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ import sqlalchemy as sa
 
 from cds_service.domain import now
 from cds_service.domain.patients import Patient
-from cds_service.store import facets, prepared
+from cds_service.store import counts, prepared
 from cds_service.store import patients as patient_store
 from cds_service.store.database import Database, insert
 from cds_service.store.paging import (
@@ -193,9 +194,7 @@ def seal(db: sa.Connection) -> int:
         db.execute(audit_events.update().values(seal=number).where(chosen))
     if hashed := [{"event": item, "seal": number, "rows_sha256": rows[item]} for item in rows]:
         prepared.execute(db, _SEAL_ONE, hashed)
-    if assessed := [item.entity or "" for item in events if item.action == Action.ASSESS]:
-        ids = [entity.removeprefix("RiskAssessment/") for entity in assessed]
-        facets.add_to_counts(db, one_of_many(db, assessments.c.id, ids))
+    counts.add_sealed(db, number)
     return len(events)
 
 
@@ -427,7 +426,9 @@ def _listing(db: sa.Connection, site: str, criteria: EventCriteria) -> Listing:
     where = [by_agent, dates]
     if not is_narrow:
         where.append(_EVENT.site == site)
-        return Listing(_EVENT.number, _EVENT.number, orders, where, (_EVENT.action, actions))
+        selection = counts.Selection(counts.EVENTS, site, actions, criteria.agents, criteria.dates)
+        among, count = (_EVENT.action, actions), partial(counts.total, db, selection)
+        return Listing(_EVENT.number, _EVENT.number, orders, where, among, count=count)
 
     if criteria.entities is not None:
         # A record's events are found through its patient, so entities need no index.

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from cds_service.domain import derive_id, now
 from cds_service.domain.cards import CONFIRM_AF, OverrideReason, Section
 from cds_service.domain.patients import Patient
+from cds_service.store import counts
 from cds_service.store import patients as patient_store
 from cds_service.store.database import insert, insert_new
 from cds_service.store.ecgs import withdrawal_reason
@@ -259,7 +261,13 @@ def listing(db: sa.Connection, site: str, criteria: CardCriteria) -> Listing:
         one_of(OUTCOME, criteria.outcomes),
         within(cards.c.created_at, criteria.dates),
     ]
-    return Listing(cards.c.id, cards.c.created_at, {"date": cards.c.created_at}, where)
+    found = Listing(cards.c.id, cards.c.created_at, {"date": cards.c.created_at}, where)
+    if replace(criteria, topics=None, indicators=None, dates=None) != CardCriteria():
+        return found
+    selection = counts.Selection(
+        counts.CARDS, site, criteria.topics, criteria.indicators, criteria.dates
+    )
+    return replace(found, count=partial(counts.total, db, selection))
 
 
 def _with_feedback(

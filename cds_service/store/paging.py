@@ -71,8 +71,9 @@ class Listing:
 
     `orders` are the columns to sort by, and the default is the first, descending. `among` is a
     column with the values that it may have, where an index holds each value's rows in order.
-    `plan` counts the matches ahead of the query and chooses an index, given the column to sort by
+    `plan` counts the matches ahead of the query and chooses an index, given the name of the order
     and any limit on `arrival`. That limit is `newest` if it is set, or else the last row's.
+    `count` is a quicker way to count the matches on request, without any that fit a condition.
     """
 
     key: sa.Column[Any]
@@ -80,16 +81,26 @@ class Listing:
     orders: Mapping[str, sa.Column[Any]]
     where: Sequence[Condition]
     among: tuple[sa.Column[str], Collection[str]] | None = None
-    plan: "Callable[[sa.Column[Any], Any], SearchPlan] | None" = None
+    plan: "Callable[[str, Any], SearchPlan] | None" = None
+    count: Callable[[Condition | None], int] | None = None
     newest: Any = None
 
     def having(self, *more: Condition) -> "Listing":
-        return replace(self, where=[*self.where, *more])
+        return replace(self, where=[*self.where, *more], plan=None, count=None)
+
+    def up_to(self, newest: Any) -> "Listing":
+        return self if newest is None else self.having(self.arrival <= newest)
+
+    def order(self, name: str) -> list[sa.Column[Any]]:
+        return list(dict.fromkeys((self.orders[name], self.key)))
 
 
 @dataclass(frozen=True, slots=True)
 class SearchPlan:
-    """The number of matches, the last `arrival` among them, and the quickest way to read them."""
+    """The number of matches, the last `arrival` among them, and the quickest way to read them.
+
+    The listing may be of another table, which repeats the key and the columns to sort by.
+    """
 
     total: int
     newest: Any
@@ -114,7 +125,9 @@ def one_of(column: sa.ColumnElement[Any], values: Collection[Any] | None) -> Con
     return sa.true() if values is None else column.in_(sorted(values))
 
 
-def one_of_many(db: sa.Connection, column: sa.Column[Any], values: Collection[Any]) -> Condition:
+def one_of_many(
+    db: sa.Connection, column: sa.ColumnElement[Any], values: Collection[Any]
+) -> Condition:
     """Return SQL for IN. PostgreSQL gets one array, so that it can prepare the statement once."""
     if db.dialect.name != "postgresql":
         return column.in_(values)
@@ -131,26 +144,25 @@ def page(
 ) -> Page[sa.Row[*tuple[Any, ...]]]:
     """Return a page of a listing, with the columns that `rows` selects."""
     sort = paging.sort or f"-{next(iter(listing.orders))}"
-    if sort.removeprefix("-") not in listing.orders:
+    name, descending = sort.removeprefix("-"), sort.startswith("-")
+    if name not in listing.orders:
         known = ", ".join(listing.orders)
         raise RequestError(f"must be one of {known}, with - before it to reverse it", "_sort")
-    place = (listing.orders[sort.removeprefix("-")], listing.key)
-    order = list(dict.fromkeys(place))
-    descending = sort.startswith("-")
 
-    newest, beyond, total = listing.newest, [], None
+    newest, last, total = listing.newest, [], None
     if paging.cursor:
-        newest, *last = _read_cursor(paging.cursor, sort, (listing.arrival, *place))
-        beyond = [_after(order, last, descending)]
+        in_cursor = listing.arrival, listing.orders[name], listing.key
+        newest, *last = _read_cursor(paging.cursor, sort, in_cursor)
+    source = listing.up_to(newest)
     if listing.plan:
-        plan = listing.plan(place[0], newest)
-        total, newest, listing = plan.total, plan.newest, plan.listing
-    elif newest is not None:
-        listing = listing.having(listing.arrival <= newest)
+        plan = listing.plan(name, newest)
+        total, newest, source = plan.total, plan.newest, plan.listing
     if not paging.count or total == 0:
-        return Page([], _count(db, listing) if total is None else total, None)
+        return Page([], _count(db, listing, newest) if total is None else total, None)
 
-    leading = _leading_matches(db, listing.having(*beyond), order, descending, paging.count + 1)
+    order = source.order(name)
+    beyond = source.having(_after(order, last, descending)) if last else source
+    leading = _leading_matches(db, beyond, order, descending, paging.count + 1)
     leading = leading.order_by(*_directed(list(leading.selected_columns), descending))
     last_arrival = sa.select(sa.func.max(listing.arrival)).correlate(None).scalar_subquery()
     leading = leading.add_columns(last_arrival if newest is None else sa.null())
@@ -162,13 +174,12 @@ def page(
 
     if total is None and newest is None:
         total = len(shown)
+    elif total is None and paging.exact_total:
+        total = _count(db, listing, newest)
     elif total is None:
-        seen = listing.having(listing.arrival <= newest)
-        total = (
-            _count(db, seen) if paging.exact_total else _count_if_few(db, seen, order, descending)
-        )
+        total = _count_if_few(db, listing.up_to(newest), order, descending)
     chosen = rows.where(one_of_many(db, listing.key, [position[-1] for position in shown]))
-    items = list(db.execute(chosen.order_by(*_directed(order, descending))))
+    items = list(db.execute(chosen.order_by(*_directed(listing.order(name), descending))))
     return Page(items, total, following, newest)
 
 
@@ -191,9 +202,11 @@ def conditions(listing: Listing) -> list[Condition]:
     return [*listing.where, *([one_of(*listing.among)] if listing.among else [])]
 
 
-def _count(db: sa.Connection, listing: Listing) -> int:
+def _count(db: sa.Connection, listing: Listing, newest: Any) -> int:
+    if listing.count:
+        return listing.count(None if newest is None else listing.arrival > newest)
     counting = sa.select(sa.func.count()).select_from(listing.key.table)
-    return db.execute(counting.where(*conditions(listing))).scalar_one()
+    return db.execute(counting.where(*conditions(listing.up_to(newest)))).scalar_one()
 
 
 def _count_if_few(

@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -16,6 +17,7 @@ from cds_service.domain import now
 from cds_service.domain.errors import UnavailableError
 from cds_service.domain.patients import Patient
 from cds_service.domain.reports import Report, ReportStatus
+from cds_service.store import counts
 from cds_service.store import reports as report_store
 from cds_service.store.database import Database
 from cds_service.store.paging import (
@@ -114,7 +116,10 @@ def _listing(db: sa.Connection, site: str, criteria: ReportCriteria) -> Listing:
         is_narrow |= is_rare
     if not is_narrow:
         where.append(_ROW.site == site)
-        return Listing(_ROW.number, _ROW.number, _ORDERS, where, (_ROW.status, statuses))
+        selection = _as_selection(site, statuses, criteria)
+        count = partial(counts.total, db, selection) if selection else None
+        among = _ROW.status, statuses
+        return Listing(_ROW.number, _ROW.number, _ORDERS, where, among, count=count)
     where += [
         _ROW.site + "" == site,  # Appending "" keeps the planner off the site's indexes.
         one_of(_ROW.patient_id, ids_of(db, criteria.patient)),
@@ -122,6 +127,24 @@ def _listing(db: sa.Connection, site: str, criteria: ReportCriteria) -> Listing:
         one_of(_ROW.status, statuses),
     ]
     return Listing(_ROW.number, _ROW.number, _ORDERS, where)
+
+
+def _as_selection(
+    site: str, statuses: Collection[str], criteria: ReportCriteria
+) -> counts.Selection | None:
+    """Say which precomputed counts answer a search of a whole site, if any do."""
+    if criteria.updates is not None:
+        if criteria.dates is not None or criteria.conclusions:
+            return None
+        return counts.Selection(counts.REPORTS_BY_UPDATE, site, statuses, times=criteria.updates)
+    match criteria.conclusions:
+        case []:
+            return counts.Selection(counts.REPORTS, site, statuses, times=criteria.dates)
+        # A report with two of the statements would be counted twice.
+        case [codes] if len(codes) == 1 and len(implied := _implied_by(codes)) <= 1:
+            tally, terms = counts.REPORTS_BY_CONCLUSION, {*codes, *implied}
+            return counts.Selection(tally, site, statuses, terms, criteria.dates)
+    return None
 
 
 # Search by conclusion. `facets.search_terms` explains the terms. These queries have scalar

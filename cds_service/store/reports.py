@@ -14,7 +14,7 @@ from cds_service.domain import derive_id, now
 from cds_service.domain.assessments import Assessment, grave_disagreements
 from cds_service.domain.ecgs import Withdrawal
 from cds_service.domain.reports import Report, ReportStatus
-from cds_service.store import analyses, assessments
+from cds_service.store import analyses, assessments, counts
 from cds_service.store import patients as patient_store
 from cds_service.store.database import insert_rows
 from cds_service.store.ecgs import withdrawal_reason
@@ -64,7 +64,6 @@ _ADD = {
 _ADD_UNLESS_THERE = {dialect: add.returning(reports.c.number) for dialect, add in _ADD.items()}
 _OF_THE_ECG = reports.c.ecg_id == sa.bindparam("ecg")
 _LOCK = reports.select().where(_OF_THE_ECG).with_for_update(key_share=True)
-_UPDATE = reports.update().where(_OF_THE_ECG)
 _COPIED = "number", "site", "is_backload", "priority", "taken_at"
 _INDEX_STATEMENT = unread_statements.insert().from_select(
     [*_COPIED, "code"],
@@ -102,31 +101,38 @@ def note_assessment(db: sa.Connection, assessment: Assessment, *, is_first: bool
     if is_first:
         insert_rows(db, _ADD[db.dialect.name], [parameters])
     if is_first or db.scalar(_ADD_UNLESS_THERE[db.dialect.name], parameters):
+        counts.note_report(db, analysis.ecg.id, 1)
         _index_statements(db, assessment, is_new=True)
         return True
 
-    its_ecg = {"ecg": analysis.ecg.id}
-    old = db.execute(_LOCK, its_ecg).one()
+    old = db.execute(_LOCK, {"ecg": analysis.ecg.id}).one()
     if old.review_number > new["review_number"]:
         return False
     if old.reading == new["reading"]:
-        db.execute(_UPDATE, its_ecg | {"assessment_id": assessment.id})
+        _update(db, analysis.ecg.id, assessment_id=assessment.id)
         return False
     if old.status == ReportStatus.WITHDRAWN:
         new["status"] = old.status
-    db.execute(_UPDATE.values(**new, **_next_version(db)), its_ecg)
+    _update(db, analysis.ecg.id, **new, **_next_version(db))
     _index_statements(db, assessment)
     return bool(old.status != ReportStatus.WITHDRAWN)
 
 
 def note_withdrawal(db: sa.Connection, ecg_id: str) -> Report | None:
     """Give a report a new version, after its ECG was withdrawn or reinstated, and return it."""
+    db.execute(_LOCK, {"ecg": ecg_id})
     if not (report := find(db, ecg_id)):
         return None
-    changes = {"status": report.status.value, **_next_version(db)}
-    db.execute(reports.update().filter_by(ecg_id=ecg_id).values(changes))
+    _update(db, ecg_id, status=report.status.value, **_next_version(db))
     _index_statements(db, report.assessment)
     return find(db, ecg_id)
+
+
+def _update(db: sa.Connection, ecg_id: str, **changes: object) -> None:
+    """Change a report whose row is locked, and move it between the precomputed counts."""
+    counts.note_report(db, ecg_id, -1)
+    db.execute(reports.update().filter_by(ecg_id=ecg_id).values(changes))
+    counts.note_report(db, ecg_id, 1)
 
 
 def _next_version(db: sa.Connection) -> dict[str, object]:

@@ -185,7 +185,7 @@ assessments = Table(
     Index("assessments_by_kind", "site", "kind", "number", "occurred_at", "probability"),
     Index("assessments_by_date", "site", "kind", "occurred_at", "number", "probability"),
     Index("assessments_by_probability", "site", "kind", "probability", "number", "occurred_at"),
-    Index("assessments_by_time", "site", "created_at"),
+    Index("assessments_by_time", "site", "created_at", "kind", "number"),
     Index("assessments_by_encounter", "encounter"),
     Index("assessments_by_patient", "patient_id", "number"),
     Index("assessments_by_analysis", "analysis_id"),
@@ -199,6 +199,29 @@ assessment_terms = Table(
     Column("parameter", Text, primary_key=True),
     Column("code", Text, primary_key=True),
     Column("assessment_number", sa.BigInteger, primary_key=True),
+    Column("site", Text),  # This column and the next three repeat the assessment's.
+    Column("kind", Text),
+    Column("occurred_at", UtcDateTime),
+    Column("probability", sa.Double),
+    Index(
+        "assessment_terms_by_date",
+        *("parameter", "code", "site", "occurred_at", "assessment_number", "kind", "probability"),
+    ),
+    Index(
+        "assessment_terms_by_probability",
+        *("parameter", "code", "site", "probability", "assessment_number", "kind", "occurred_at"),
+    ),
+    Index("assessment_terms_by_assessment", "assessment_number"),
+)
+
+# An index for the search by status: the assessments of each ECG that has more than one. No other
+# assessment is ever superseded, or made for another patient than its ECG's.
+reassessed = Table(
+    "reassessed",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    required("is_for_other_patient", sa.Boolean),
+    Index("reassessed_by_patient", "is_for_other_patient", "number"),
 )
 
 # An assessment that became current again, after a newer one had superseded it.
@@ -410,17 +433,18 @@ audit_events = Table(
     ),
 )
 
-# The number of sealed assessments by kind, month and range of probability: see `store.facets`.
-assessment_counts = Table(
-    "assessment_counts",
+# The numbers of assessments, reports, events and cards. `store.counts` explains both tables.
+counts = Table(
+    "counts",
     metadata,
-    Column("site", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),
-    Column("occurred_at", UtcDateTime, primary_key=True),
-    Column("probability", Double, primary_key=True),
-    required("assessments", Integer),
-    required("first", BigInteger),  # the least and the greatest of their numbers
-    required("last", BigInteger),
+    *(Column(name, Text, primary_key=True) for name in ("tally", "site", "term", "kind")),
+    Column("time", UtcDateTime, primary_key=True),  # the start of the month
+    Column("probability", Double, primary_key=True),  # the start of the range
+    *(required(name, BigInteger) for name in ("total", "first", "last")),
+)
+
+count_changes = Table(
+    "count_changes", metadata, serial(), *(required(each.name, each.type) for each in counts.c)
 )
 
 reviews = Table(

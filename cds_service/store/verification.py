@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cds_service.store import audit, blobs, facets, retention
+from cds_service.store import audit, blobs, counts, retention
 from cds_service.store.audit import Action, Checkpoint, Row
 from cds_service.store.tables import (
     assessments,
@@ -37,8 +37,8 @@ def faults(
     yield from _rows_without_event(db)
     yield from _changed_corrections(db)
     yield from _changed_blobs(db, waveforms)
-    if not facets.counts_are_consistent(db):
-        yield "The counts that searches give are not those of the assessments"
+    if not counts.are_consistent(db):
+        yield "The counts that searches give are not those of the records"
 
 
 def _missing_checkpoints(db: sa.Connection, checkpoints: Collection[Checkpoint]) -> Iterator[str]:

@@ -93,7 +93,7 @@ def assess(
         network.digest,
         risk,
         assessment.finding.statements,
-        is_new=is_first,
+        is_first=is_first,
     ):
         _update_report(db, patient.site, assessment, is_first=is_first)
     return assessment
@@ -119,16 +119,16 @@ def assess_alarm(
     patient: Patient,
     chart: Chart,
     *,
-    is_new: bool = False,
+    is_first: bool = False,
 ) -> assessments.StoredAssessment:
     """Return an alarm's assessment, which is made once for an analysis and a chart.
 
-    `is_new` says that this transaction added the analysis, so no assessment need be looked for.
+    `is_first` says that this transaction added the alarm's first analysis, so it has no assessment.
     """
     alarm = analysis.ecg.alarm
     assert alarm
     assessment_id = alarm_assessment_id_of(analysis.id, analysis.ecg, patient, chart)
-    if not is_new and (known := assessments.find_stored(db, assessment_id)):
+    if not is_first and (known := assessments.find_stored(db, assessment_id)):
         if not known.superseded_by:
             return known
         assessments.make_current(db, agent, patient, analysis.ecg.id, assessment_id)
@@ -144,7 +144,9 @@ def assess_alarm(
         write_alarm_assessment(assessment, patient, issued_at),
         Facets.of_alarm(assessment),
     )
-    if assessments.add(db, agent, stored_assessment, analysis.id, evidence, issued_at):
+    if assessments.add(
+        db, agent, stored_assessment, analysis.id, evidence, issued_at, is_first=is_first
+    ):
         index_verdict(db, assessment, patient, issued_at)
     # If a concurrent request stored this assessment first, return its copy.
     stored_assessment = assessments.find_stored(db, assessment_id) or stored_assessment

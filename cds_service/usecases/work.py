@@ -298,13 +298,12 @@ def _store(
     """Store a job's analysis and its assessment, and queue any webhook."""
     active, stored = job.active, job.stored
     patient, digest = stored.patient, active.models.digest
-    same_findings_as = None
+    same_findings_as, is_first = None, len(its_jobs) <= 1
     if isinstance(finding, Triage):
         analyses.add(db, verdict := Analysis(job.id, stored.ecg, digest, finding))
-        assess_alarm(db, AGENT, verdict, patient, chart, is_new=True)
+        assess_alarm(db, AGENT, verdict, patient, chart, is_first=is_first)
     else:
         analyses.add(db, reading := Analysis(job.id, stored.ecg, digest, finding))
-        is_first = len(its_jobs) <= 1
         assessment = assess(db, active.network, AGENT, reading, patient, chart, is_first=is_first)
         if is_first:
             amended = ecgs.amended_with(db, chart.identities_of(patient), corrected_hashes)

@@ -216,8 +216,8 @@ def test_what_is_removed_reordered_or_added_shows(upgraded):
         ["UPDATE merges SET number = 0 WHERE NOT merged"],
         ["DELETE FROM blobs WHERE sha256 IN (SELECT observation FROM ecgs)"],
         ["DELETE FROM blobs WHERE sha256 IN (SELECT network FROM assessments)"],
-        ["UPDATE assessment_counts SET first = first + 1"],
-        ["DELETE FROM assessment_counts"],
+        ["UPDATE counts SET first = first + 1"],
+        ["DELETE FROM counts WHERE tally = 'report'"],
         ["UPDATE model_sets SET files = '{}'"],
         [
             "INSERT INTO reviews (id, assessment_id, ecg_id, truth, agent, created_at)"
@@ -239,6 +239,7 @@ def test_only_a_checkpoint_shows_a_cut_tail(own, tmp_path):
     for table, seal in ("audit_events", "seal"), ("audit_seals", "number"):
         own.sql(f"DROP TRIGGER {table}_not_removed")
         own.sql(f"DELETE FROM {table} WHERE {seal} = {kept.partition(':')[0]}")
+    own.sql("UPDATE counts SET total = total - 1 WHERE tally = 'event' AND kind = 'report'")
     assert audit_command(own, "verify").exit_code == 0
     for told in "was cut", "was rewritten":
         done = audit_command(own, "verify", "--checkpoint", kept)

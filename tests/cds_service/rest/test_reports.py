@@ -153,7 +153,8 @@ def test_each_parameter_finds_its_reports(site):
 def test_a_variant_is_found_by_the_snomed_code_that_it_is_written_with(site):
     assessment = site.made["sinus"]
     terms = search_terms([Statement("lafb", "", variant="bifascicular")])
-    add = "INSERT INTO assessment_terms SELECT :parameter, :code, number FROM assessments"
+    add = "INSERT INTO assessment_terms (parameter, code, assessment_number)"
+    add += " SELECT :parameter, :code, number FROM assessments"
     for term in terms:
         site.service.sql(f"{add} WHERE id = :id", id=assessment["id"], **term)
     found = [resources(site, f"{REPORTS}?conclusion={code}") for code in ("74021003", "445118002")]

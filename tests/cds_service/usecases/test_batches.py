@@ -28,7 +28,7 @@ main()
 """
 ASSESSED = "JOIN assessments ON {} JOIN patients ON patients.id = assessments.patient_id"
 INDEXES = (
-    "SELECT parameter, code, occurred_at FROM assessment_terms "
+    "SELECT parameter, code, assessment_terms.occurred_at FROM assessment_terms "
     + ASSESSED.format("assessments.number = assessment_number"),
     "SELECT code, status, version, reports.taken_at FROM unread_statements JOIN reports"
     " ON reports.number = unread_statements.number "
