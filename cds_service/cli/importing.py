@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cds_service.cli.common import DelayedBar, authority_option, operator, site_option
-from cds_service.cli.service import prepared
+from cds_service.cli.service import prepared_settings
 from cds_service.domain.errors import RequestError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def import_files(
     from cds_service.usecases.context import AppContext
     from cds_service.usecases.file_ingest import Stated
 
-    app, failed = AppContext(prepared()), 0
+    app, failed = AppContext(prepared_settings()), 0
     if patient is None and authority is None and app.settings.authority_of(site) == NO_AUTHORITY:
         click.echo(_NO_AUTHORITY_NOTICE, err=True)
     with DelayedBar("Importing", 0) as bar:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cds_service.cli.common import authority_option, files_argument, report_each, site_option
-from cds_service.cli.service import prepared
+from cds_service.cli.service import prepared_settings
 from inference.alarms.alarm import ALARMS
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def monitor(authority: str | None, site: str, **address: Any) -> None:
     from cds_service.monitors.listener import listen
     from cds_service.usecases.context import AppContext
 
-    config, settings = _checked_config(**address), prepared()
+    config, settings = _checked_config(**address), prepared_settings()
     default_system = settings.authority_of(site) if authority is None else authority
     listen(AppContext(settings), site, config, default_system)
 
@@ -99,7 +99,7 @@ def dicom(authority: str | None, site: str, **address: Any) -> None:
     from cds_service.usecases.context import AppContext
 
     config = _checked_config(**address)
-    receive(AppContext(prepared()), site, config, authority)
+    receive(AppContext(prepared_settings()), site, config, authority)
 
 
 @click.command()

@@ -27,7 +27,7 @@ def serve(host: str, port: int, processes: int) -> None:
     from cds_service.usecases.over_reads import apply_earlier_reviews
     from cds_service.usecases.unit_alarms import index_earlier_verdicts
 
-    settings = prepared()
+    settings = prepared_settings()
     apply_earlier_reviews(settings)
     with open_database() as database:
         index_earlier_verdicts(database)
@@ -57,7 +57,7 @@ def worker(processes: int, alarm_processes: int) -> None:
     raise SystemExit(run_workers(settings, processes, alarm_processes))
 
 
-def prepared() -> "Settings":
+def prepared_settings() -> "Settings":
     """Set up logging and the database, and return the settings."""
     from cds_service.usecases.context import prepare
 
@@ -93,7 +93,7 @@ def reanalyze(site: str | None, queue_only: bool) -> None:
     from cds_service.usecases import reanalysis
     from cds_service.usecases.context import AppContext
 
-    app = AppContext(prepared())
+    app = AppContext(prepared_settings())
     with closing(app.database):
         queued = sum(reanalysis.queue_outdated(app, operator(), site))
         click.echo(f"Queued {_ecgs(queued)} for reanalysis.")
