@@ -41,7 +41,8 @@ from cds_service.store.tables import (
 
 # Up to this many matches are sorted. More are read in order from an index.
 MAX_SORTED_MATCHES = 5000
-# Up to this many matches, a search for current assessments has a total without being asked.
+# A search by status has a total without being asked, if it is known to have no more matches of any
+# status than this.
 MAX_COUNTED_MATCHES = 1000
 # A page of current assessments ends early after this many pages of matches.
 MAX_PAGES_SCANNED = 20
@@ -227,7 +228,7 @@ def _possibly_having(statuses: Collection[str]) -> Condition:
 
 def _page(db: sa.Connection, matches: Listing, paging: Paging) -> Page[StoredAssessment]:
     found = page(db, matches, paging, ISSUED)
-    return Page(from_rows(db, found.items), found.total, found.next)
+    return Page(from_rows(db, found.items), found.total, found.next, found.newest)
 
 
 def _admitted_page(
@@ -255,11 +256,17 @@ def _admitted_page(
         return Page(items, len(items), None)
     is_few = found.total is not None and found.total <= MAX_COUNTED_MATCHES
     is_counted = paging.exact_total or not paging.count or is_few
-    return Page(items, _count_admitted(db, site, criteria) if is_counted else None, cursor)
+    total = _count_admitted(db, site, criteria, found.newest) if is_counted else None
+    return Page(items, total, cursor)
 
 
-def _count_admitted(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> int:
-    """Count the matches that have a status that is asked for, reading only those in doubt."""
+def _count_admitted(
+    db: sa.Connection, site: str, criteria: AssessmentCriteria, newest: int | None
+) -> int:
+    """Count the matches that have a status that is asked for, reading only those in doubt.
+
+    Any after the number `newest` are left out, as they are from the pages.
+    """
     columns = sa.select(
         assessments.c.id,
         analyses.c.ecg_id,
@@ -268,10 +275,11 @@ def _count_admitted(db: sa.Connection, site: str, criteria: AssessmentCriteria) 
     ).join_from(assessments, analyses)
     total, admits_current, in_doubt = 0, criteria.admits(None, None), criteria
     if admits_current:
-        total = page(db, listing(db, site, criteria), Paging(0), ISSUED).total or 0
+        matches = replace(listing(db, site, criteria), newest=newest)
+        total = page(db, matches, Paging(0), ISSUED).total or 0
         in_doubt = replace(criteria, statuses={SUPERSEDED, WITHDRAWN}, current_only=False)
-    doubtful = sa.select(assessments.c.number).where(*conditions(listing(db, site, in_doubt)))
-    for numbers in db.scalars(doubtful).partitions(BATCH):
+    doubtful = conditions(listing(db, site, in_doubt).up_to(newest))
+    for numbers in db.scalars(sa.select(assessments.c.number).where(*doubtful)).partitions(BATCH):
         rows = db.execute(columns.where(one_of_many(db, assessments.c.number, numbers))).all()
         total -= len(rows) * admits_current
         versions = assessment_store.versions_of(db, {row.ecg_id for row in rows if row.has_others})

@@ -158,7 +158,7 @@ def page(
         plan = listing.plan(name, newest)
         total, newest, source = plan.total, plan.newest, plan.listing
     if not paging.count or total == 0:
-        return Page([], _count(db, listing, newest) if total is None else total, None)
+        return Page([], _count(db, listing, newest) if total is None else total, None, newest)
 
     order = source.order(name)
     beyond = source.having(_after(order, last, descending)) if last else source

@@ -130,6 +130,24 @@ def test_pages_of_current_assessments_skip_and_repeat_none(service):
     assert site.get("/fhir/RiskAssessment?_summary=count").json()["total"] == 13
 
 
+def test_a_later_page_by_status_counts_none_that_came_after_the_first(service):
+    site = new_site(service)
+
+    def assess_twice(who):
+        for year in "1950", "1951":
+            site.assess(bundle(ecg("flat", who), patient(who, "male", year)))
+
+    assess_twice("a")
+    assess_twice("b")
+    searches = "status=final", "status=amended", "superseded=false&_lastUpdated=gt2020&date=2026"
+    firsts = [site.get(f"/fhir/RiskAssessment?{query}&_count=1").json() for query in searches]
+    assess_twice("c")
+    for query, first in zip(searches, firsts, strict=True):
+        (following,) = (link["url"] for link in first["link"] if link["relation"] == "next")
+        second = site.get(following).json()
+        assert (first["total"], second["total"], len(second["entry"])) == (2, 2, 1), query
+
+
 def test_a_cards_link_leads_on_to_the_current_assessment_and_no_further(embedded, who):
     other = embedded.assess(ecg("af", f"{who}-2"))
     embedded.assess(observation(simulate("af", duration_s=120), who, MARCH))
