@@ -82,15 +82,14 @@ _INDEXES = {
         SELECT term.parameter, term.code, made.number, made.site, made.kind, made.occurred_at,
             made.probability
         FROM copy JOIN assessments made USING (id)
-        JOIN assessment_terms term ON term.assessment_number = copy.template""",
+        JOIN assessment_terms term ON term.assessment_number = copy.template
+        UNION ALL SELECT 'history', 'reassessed', number, site, kind, occurred_at, made.probability
+        FROM copy JOIN assessments made ON made.analysis_id = copy.job WHERE is_second""",
     "unread_statements": """
         INSERT INTO unread_statements (number, code, site, is_backload, priority, taken_at)
         SELECT made.number, term.code, made.site, made.is_backload, made.priority, made.taken_at
         FROM copy JOIN reports made ON made.assessment_id = copy.id AND NOT is_withdrawn
         JOIN unread_statements term ON term.number = copy.template""",
-    "reassessed": """
-        INSERT INTO reassessed SELECT made.number, false
-        FROM copy JOIN assessments made ON made.analysis_id = copy.job WHERE is_second""",
     "withdrawals": """
         INSERT INTO withdrawals (ecg_id, reason, created_at)
         SELECT ecg, 'entered-in-error', moment FROM copy WHERE is_withdrawn""",

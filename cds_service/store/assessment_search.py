@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from cds_service.domain.patients import Patient
 from cds_service.store import assessments as assessment_store
-from cds_service.store import counts
+from cds_service.store import counts, facets
 from cds_service.store.assessments import HAS_OTHERS, ISSUED, StoredAssessment, from_rows
 from cds_service.store.ecgs import withdrawal_reason
 from cds_service.store.facets import METHOD_OF_FINDING, MODEL_DIGITS
@@ -35,7 +35,6 @@ from cds_service.store.tables import (
     assessment_terms,
     assessments,
     model_sets,
-    reassessed,
     withdrawals,
 )
 
@@ -49,13 +48,14 @@ MAX_PAGES_SCANNED = 20
 
 CURRENT, SUPERSEDED, WITHDRAWN = "final", "amended", "entered-in-error"
 
+_TERM = assessment_terms.c
 _ORDERS = {
     "_lastUpdated": assessments.c.number,
     "date": assessments.c.occurred_at,
     "probability": assessments.c.probability,
 }
 _ORDERS_OF_TERMS = dict(
-    zip(_ORDERS, assessment_terms.c["assessment_number", "occurred_at", "probability"], strict=True)
+    zip(_ORDERS, _TERM["assessment_number", "occurred_at", "probability"], strict=True)
 )
 
 # A loose index scan of a site's kinds (see `store.facets`). DISTINCT would read every row.
@@ -156,9 +156,23 @@ def listing(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Listi
     if criteria.is_narrow or excludes_current:
         # Appending "" keeps the planner from choosing an index that starts with the site.
         where += [table.site + "" == site, one_of(table.kind, kinds if by_kind else None)]
-        return Listing(table.number, table.number, _ORDERS, [*where, _has_terms(criteria)])
-    where.append(table.site == site)
-    selections = _selections(site, kinds, criteria)
+        found = Listing(table.number, table.number, _ORDERS, [*where, _has_terms(criteria)])
+        needs_more = criteria.is_narrow or criteria.terms or criteria.issued is not None
+        if statuses == {SUPERSEDED} and not needs_more:
+            return replace(found, source=_reassessed(db, site, kinds, criteria))
+        return found
+    return _counted_listing(db, site, kinds, criteria, [*where, table.site == site])
+
+
+def _counted_listing(
+    db: sa.Connection,
+    site: str,
+    kinds: Collection[str],
+    criteria: AssessmentCriteria,
+    where: list[Condition],
+) -> Listing:
+    """Finish the listing for a search of a whole site, with what the precomputed counts tell."""
+    table, selections = assessments.c, _selections(site, kinds, criteria)
     # An assessment that has two of the statements would be counted twice.
     if len(selections) == 1 and len(criteria.statements or ()) <= 1:
         where.append(_has_terms(criteria))
@@ -179,13 +193,9 @@ def listing(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Listi
 
 def _has_terms(criteria: AssessmentCriteria, *, row_by_row: bool = False) -> Condition:
     """Return SQL for a severity and a statement. `row_by_row` keeps the planner from a join."""
-    term, tests = assessment_terms.c, []
+    tests = []
     for parameter, codes in criteria.terms.items():
-        its_terms = sa.select(term.code).where(
-            term.assessment_number == assessments.c.number,
-            term.parameter == parameter,
-            one_of(term.code, codes),
-        )
+        its_terms = facets.terms_of(parameter, sorted(codes))
         first = its_terms.limit(1).scalar_subquery()
         tests.append(first.is_not(None) if row_by_row else its_terms.exists())
     return sa.and_(sa.true(), *tests)
@@ -213,9 +223,8 @@ def _selections(
 
 def _possibly_having(statuses: Collection[str]) -> Condition:
     """Return SQL for the few assessments that can be superseded or withdrawn, as is asked."""
-    chosen = sa.select(reassessed.c.number)
-    if SUPERSEDED not in statuses:
-        chosen = chosen.filter_by(is_for_other_patient=True)
+    code = facets.REASSESSED if SUPERSEDED in statuses else facets.FOR_OTHER_PATIENT
+    chosen = sa.select(_TERM.assessment_number).filter_by(parameter=facets.HISTORY, code=code)
     if WITHDRAWN not in statuses:
         return assessments.c.number.in_(chosen)
     ever_withdrawn = (
@@ -224,6 +233,20 @@ def _possibly_having(statuses: Collection[str]) -> Condition:
         .join(withdrawals, withdrawals.c.ecg_id == analyses.c.ecg_id)
     )
     return assessments.c.number.in_(sa.union_all(chosen, ever_withdrawn.correlate(None)))
+
+
+def _reassessed(
+    db: sa.Connection, site: str, kinds: Collection[str], criteria: AssessmentCriteria
+) -> Listing:
+    """List the assessments that can be superseded from their terms, which have every order."""
+    where = (
+        (_TERM.parameter == facets.HISTORY) & (_TERM.code == facets.REASSESSED),
+        _TERM.site == site,
+        within(_TERM.occurred_at, criteria.dates),
+        within(_TERM.probability, criteria.probabilities),
+        unindexed(one_of_many(db, _TERM.kind, kinds)),
+    )
+    return Listing(_TERM.assessment_number, _TERM.assessment_number, _ORDERS_OF_TERMS, where)
 
 
 def _page(db: sa.Connection, matches: Listing, paging: Paging) -> Page[StoredAssessment]:
@@ -311,11 +334,13 @@ def _plan(
     orders, among = _ORDERS, (assessments.c.kind, extent.kinds)
     leading = tally.site == selection.site
     if selection.terms is not None:
-        orders, among = _ORDERS_OF_TERMS, (assessment_terms.c.code, selection.terms)
+        orders, among = _ORDERS_OF_TERMS, (_TERM.code, selection.terms)
         ranges[tally.kind] = one_of_many(db, tally.kind, extent.kinds)
         if orders[order] is tally.number:  # The terms' index in that order lacks the site.
             ranges[tally.site], leading = leading, sa.true()
         leading &= tally.filter
+    if tally is counts.ASSESSMENTS_BY_ISSUE:  # Each index has the number, but none has this time.
+        leading &= ranges.pop(tally.number)
     own, others = ranges.pop(orders[order], sa.true()), sa.and_(*ranges.values())
     where = leading, own, others if extent.total <= MAX_SORTED_MATCHES else unindexed(others)
     key = orders["_lastUpdated"]

@@ -34,7 +34,6 @@ from cds_service.store.tables import (
     audit_events,
     ecgs,
     patients,
-    reassessed,
     reissues,
 )
 from cds_service.version import CODE_VERSION
@@ -64,21 +63,20 @@ ISSUED = (
 )
 _THE_ASSESSMENT = assessments.c.id == sa.bindparam("id")
 _ISSUED_BY_ID = ISSUED.where(_THE_ASSESSMENT)
+_REPEATED = assessments.c["number", "site", "kind", "occurred_at", "probability"]
 _ADD_TERM = assessment_terms.insert().from_select(
     list(assessment_terms.c),
     sa.select(
-        sa.bindparam("parameter", type_=sa.Text),
-        sa.bindparam("code", type_=sa.Text),
-        *assessments.c["number", "site", "kind", "occurred_at", "probability"],
+        sa.bindparam("parameter", type_=sa.Text), sa.bindparam("code", type_=sa.Text), *_REPEATED
     ).where(_THE_ASSESSMENT),
 )
 assessment_terms.add_is_dependent_on(assessments)
 _OF_THE_SAME_ECG = (
-    sa.select(assessments.c.number, assessments.c.patient_id != ecgs.c.patient_id)
+    sa.select(assessments.c.patient_id != ecgs.c.patient_id, *_REPEATED)
     .select_from(assessments.join(analyses).join(ecgs))
     .join(_ITS_ANALYSIS, _ITS_ANALYSIS.c.ecg_id == ecgs.c.id)
     .where(_ITS_ANALYSIS.c.id == sa.bindparam("analysis_id"))
-    .where(~sa.exists().where(reassessed.c.number == assessments.c.number))
+    .where(~facets.terms_of(facets.HISTORY, [facets.REASSESSED]).exists())
     .order_by(assessments.c.number)
 )
 _REASONING_BY_ID = sa.select(*assessments.c["evidence", "risk"]).where(_THE_ASSESSMENT)
@@ -132,10 +130,7 @@ def add(
     if is_first:
         insert(db, assessments, **row)
     elif insert_new(db, assessments, **row):
-        for number, is_for_other in db.execute(
-            _OF_THE_SAME_ECG, {"analysis_id": analysis_id}
-        ).all():
-            insert_new(db, reassessed, number=number, is_for_other_patient=is_for_other)
+        _mark_as_reassessed(db, analysis_id)
     else:
         return False
     terms = facets.search_terms(statements)
@@ -143,6 +138,14 @@ def add(
     entity = f"RiskAssessment/{assessment.id}"
     audit.record(db, agent, audit.Action.ASSESS, assessment.patient, entity, assessment.resource)
     return True
+
+
+def _mark_as_reassessed(db: sa.Connection, analysis_id: str) -> None:
+    """Add the terms of their history to the assessments of an ECG that now has several."""
+    for is_for_other, *repeated in db.execute(_OF_THE_SAME_ECG, {"analysis_id": analysis_id}).all():
+        for code in [facets.REASSESSED] + [facets.FOR_OTHER_PATIENT] * is_for_other:
+            values = zip(assessment_terms.c.keys(), (facets.HISTORY, code, *repeated), strict=True)
+            insert_new(db, assessment_terms, **dict(values))
 
 
 def find(

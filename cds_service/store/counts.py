@@ -150,7 +150,7 @@ REPORTS_BY_CONCLUSION = replace(
     table=reports.join(assessments, _ASSESSMENT.id == _REPORT.assessment_id).join(
         assessment_terms, _TERM.assessment_number == _ASSESSMENT.number
     ),
-    filter=_TERM.parameter != "severity",
+    filter=sa.or_(*(_TERM.parameter == each for each in ("statement", "snomed", "not-snomed"))),
     term=_TERM.code,
     weight=sa.case((_TERM.parameter == "not-snomed", -_ONE), else_=_ONE),
 )

@@ -1,10 +1,10 @@
 """The facts by which an assessment is searched.
 
 An assessment's *kind* is its finding, its qualitative risk and its model set, joined into one text.
-Its *terms* are its severity and the codes of its statements.
+Its *terms* are its severity, the codes of its statements, and what makes its status doubtful.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -20,7 +20,7 @@ from cds_service.domain.assessments import (
     qualitative_risk,
 )
 from cds_service.domain.dates import read_moment
-from cds_service.store.tables import analyses, assessments, ecgs
+from cds_service.store.tables import analyses, assessment_terms, assessments, ecgs
 from inference.alarms.alarm import Verdict
 from inference.interpretation import Rhythm
 from inference.statements import CATALOGUE, Statement
@@ -32,6 +32,10 @@ MODEL_DIGITS = 12
 # The column holds this in place of NULL, so that every row has a place in the order by probability.
 NO_PROBABILITY = -1.0
 _NO_RISK = "-"
+
+# The terms that each assessment of an ECG gains once there are several. No other assessment is ever
+# superseded, or made for another patient than its ECG's.
+HISTORY, REASSESSED, FOR_OTHER_PATIENT = "history", "reassessed", "other-patient"
 
 COLUMNS = (
     *assessments.c["kind", "finding", "alarm", "suppressed", "encounter", "occurred_at"],
@@ -142,3 +146,10 @@ def search_terms(statements: Sequence[Statement]) -> list[dict[str, str]]:
     terms |= {("not-snomed", code) for code in implied - written if code}
     terms |= {("severity", gravest.severity.value) for gravest in statements[:1]}
     return [{"parameter": parameter, "code": code} for parameter, code in sorted(terms)]
+
+
+def terms_of(parameter: str, codes: Collection[str]) -> sa.Select[str]:
+    """Select those of some terms that the assessment of an enclosing query has."""
+    term = assessment_terms.c
+    is_its = term.assessment_number == assessments.c.number
+    return sa.select(term.code).where(is_its, term.parameter == parameter, term.code.in_(codes))

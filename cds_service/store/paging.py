@@ -74,6 +74,7 @@ class Listing:
     `plan` counts the matches ahead of the query and chooses an index, given the name of the order
     and any limit on `arrival`. That limit is `newest` if it is set, or else the last row's.
     `count` is a quicker way to count the matches on request, without any that fit a condition.
+    `source` lists the same matches in another table, which repeats the key and the orders.
     """
 
     key: sa.Column[Any]
@@ -83,10 +84,11 @@ class Listing:
     among: tuple[sa.Column[str], Collection[str]] | None = None
     plan: "Callable[[str, Any], SearchPlan] | None" = None
     count: Callable[[Condition | None], int] | None = None
+    source: "Listing | None" = None
     newest: Any = None
 
     def having(self, *more: Condition) -> "Listing":
-        return replace(self, where=[*self.where, *more], plan=None, count=None)
+        return replace(self, where=[*self.where, *more], plan=None, count=None, source=None)
 
     def up_to(self, newest: Any) -> "Listing":
         return self if newest is None else self.having(self.arrival <= newest)
@@ -97,14 +99,11 @@ class Listing:
 
 @dataclass(frozen=True, slots=True)
 class SearchPlan:
-    """The number of matches, the last `arrival` among them, and the quickest way to read them.
-
-    The listing may be of another table, which repeats the key and the columns to sort by.
-    """
+    """The number of matches, the last `arrival` among them, and the `source` to read them from."""
 
     total: int
     newest: Any
-    listing: Listing
+    source: Listing
 
 
 def within(column: sa.ColumnElement[Any], intervals: Sequence[Interval[Any]] | None) -> Condition:
@@ -153,10 +152,10 @@ def page(
     if paging.cursor:
         in_cursor = listing.arrival, listing.orders[name], listing.key
         newest, *last = _read_cursor(paging.cursor, sort, in_cursor)
-    source = listing.up_to(newest)
+    source = (listing.source or listing).up_to(newest)
     if listing.plan:
         plan = listing.plan(name, newest)
-        total, newest, source = plan.total, plan.newest, plan.listing
+        total, newest, source = plan.total, plan.newest, plan.source
     if not paging.count or total == 0:
         return Page([], _count(db, listing, newest) if total is None else total, None, newest)
 
@@ -177,7 +176,7 @@ def page(
     elif total is None and paging.exact_total:
         total = _count(db, listing, newest)
     elif total is None:
-        total = _count_if_few(db, listing.up_to(newest), order, descending)
+        total = _count_if_few(db, source.up_to(newest), order, descending)
     chosen = rows.where(one_of_many(db, listing.key, [position[-1] for position in shown]))
     items = list(db.execute(chosen.order_by(*_directed(listing.order(name), descending))))
     return Page(items, total, following, newest)

@@ -191,8 +191,8 @@ assessments = Table(
     Index("assessments_by_analysis", "analysis_id"),
 )
 
-# An index for the search parameters `severity` and `statement`. It is derived from the analyses, so
-# the audit trail does not cover it.
+# An index for search by severity, statement and status: see `store.facets`. It is derived from the
+# assessments, so the audit trail does not cover it.
 assessment_terms = Table(
     "assessment_terms",
     metadata,
@@ -212,16 +212,6 @@ assessment_terms = Table(
         *("parameter", "code", "site", "probability", "assessment_number", "kind", "occurred_at"),
     ),
     Index("assessment_terms_by_assessment", "assessment_number"),
-)
-
-# An index for the search by status: the assessments of each ECG that has more than one. No other
-# assessment is ever superseded, or made for another patient than its ECG's.
-reassessed = Table(
-    "reassessed",
-    metadata,
-    Column("number", BigInteger, primary_key=True, autoincrement=False),
-    required("is_for_other_patient", sa.Boolean),
-    Index("reassessed_by_patient", "is_for_other_patient", "number"),
 )
 
 # An assessment that became current again, after a newer one had superseded it.

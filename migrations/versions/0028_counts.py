@@ -40,13 +40,14 @@ ENTRIES = f"""
     UNION ALL SELECT 'report conclusion', r.site, code, status, taken_at, 0,
         CASE parameter WHEN 'not-snomed' THEN -1 ELSE 1 END, 0
     FROM reports r JOIN assessments a ON a.id = assessment_id
-    JOIN assessment_terms ON assessment_number = a.number WHERE parameter != 'severity'
+    JOIN assessment_terms ON assessment_number = a.number
+    WHERE parameter IN ('statement', 'snomed', 'not-snomed')
 """
 
 
 def upgrade() -> None:
     _widen_indexes()
-    _list_reassessed()
+    _mark_reassessed()
     _count_records()
 
 
@@ -71,21 +72,20 @@ def _widen_indexes() -> None:
     op.create_index("assessment_terms_by_assessment", "assessment_terms", ["assessment_number"])
 
 
-def _list_reassessed() -> None:
-    op.create_table(
-        "reassessed",
-        sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
-        sa.Column("is_for_other_patient", sa.Boolean, nullable=False),
-        sa.Index("reassessed_by_patient", "is_for_other_patient", "number"),
-    )
-    op.execute(
-        "INSERT INTO reassessed SELECT number, is_for_other FROM ("
-        "  SELECT a.number, a.patient_id != e.patient_id AS is_for_other,"
-        "   count(*) OVER (PARTITION BY e.number) AS of_ecg"
-        "  FROM assessments a JOIN analyses n ON n.id = a.analysis_id"
-        "  JOIN ecgs e ON e.id = n.ecg_id"
-        ") counted WHERE of_ecg > 1"
-    )
+def _mark_reassessed() -> None:
+    """Give the terms of their history to the assessments of each ECG that has several."""
+    op.execute("""
+        INSERT INTO assessment_terms
+        SELECT 'history', code, number, site, kind, occurred_at, probability
+        FROM (
+            SELECT a.number, a.site, a.kind, a.occurred_at, a.probability,
+                a.patient_id != e.patient_id AS is_for_other,
+                count(*) OVER (PARTITION BY e.number) AS of_ecg
+            FROM assessments a JOIN analyses n ON n.id = a.analysis_id
+            JOIN ecgs e ON e.id = n.ecg_id
+        ) counted, (SELECT 'reassessed' AS code UNION SELECT 'other-patient') codes
+        WHERE of_ecg > 1 AND (code = 'reassessed' OR is_for_other)
+    """)
 
 
 def _count_records() -> None:

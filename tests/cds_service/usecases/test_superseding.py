@@ -107,6 +107,14 @@ def test_an_unmerge_gives_an_ecg_its_own_assessment_back(service):
     site.post("/fhir/Patient/$unmerge", pair("a", "child"))
     assert (read(site, own), successor(site, merged)) == (own, None)
     assert read(site, merged)["status"] == "entered-in-error"
+    for status, ids in {
+        "entered-in-error": [merged["id"]],
+        "amended": [],
+        "final": [own["id"]],
+    }.items():
+        search = f"/fhir/RiskAssessment?status={status}"
+        assert [each["id"] for each in resources(site, search)] == ids
+        assert site.get(f"{search}&_summary=count").json()["total"] == len(ids)
     assert listed(site, "/console?patient=a") == [own["id"]]
     report = site.get("/audit/report").json()
     assert (report["ecgs"], report["rhythms"]["af"]) == (1, 1)
@@ -249,6 +257,9 @@ def test_the_upgrade_finds_the_assessment_that_a_card_showed_last(deploy, mode):
             current = assessment_search.search(db, "default", criteria, Paging()).items
             (without_card,) = copies.keys() - {card.assessment_id}
             assert {each.id for each in current} == {card.assessment_id, copies[without_card]}
+            amended = assessment_search.AssessmentCriteria(statuses=["amended"])
+            superseded = assessment_search.search(db, "default", amended, Paging()).items
+            assert {each.id for each in superseded} == {without_card, copies[card.assessment_id]}
             assert assessments.find_stored(db, without_card).superseded_by == copies[without_card]
             assert list(verification.faults(db)) == []
             db.execute(sa.text("UPDATE reissues SET follows = 0"))
