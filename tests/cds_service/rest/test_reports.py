@@ -150,13 +150,15 @@ def test_each_parameter_finds_its_reports(site):
         assert site.get(f"{REPORTS}?{query}").status_code == 400, query
 
 
-def test_a_variant_is_found_by_the_snomed_code_that_it_is_written_with(site):
-    assessment = site.made["sinus"]
+@pytest.mark.parametrize("mode", ["embedded", "redis"])
+def test_a_variant_is_found_by_the_snomed_code_that_it_is_written_with(deploy, mode):
+    site = deploy(mode).start()  # Its own, since terms that are added by hand go uncounted.
+    assessment = site.assess(ecg("sinus", "a"))
     terms = search_terms([Statement("lafb", "", variant="bifascicular")])
     add = "INSERT INTO assessment_terms (parameter, code, assessment_number)"
     add += " SELECT :parameter, :code, number FROM assessments"
     for term in terms:
-        site.service.sql(f"{add} WHERE id = :id", id=assessment["id"], **term)
+        site.sql(f"{add} WHERE id = :id", id=assessment["id"], **term)
     found = [resources(site, f"{REPORTS}?conclusion={code}") for code in ("74021003", "445118002")]
     assert [len(each) for each in found] == [1, 0]
 
