@@ -58,6 +58,8 @@ _ORDERS_OF_TERMS = dict(
     zip(_ORDERS, _TERM["assessment_number", "occurred_at", "probability"], strict=True)
 )
 
+_LAST_NUMBER = sa.select(sa.func.max(assessments.c.number))
+
 # A loose index scan of a site's kinds (see `store.facets`). DISTINCT would read every row.
 _LEAST = sa.select(sa.func.min(assessments.c.kind).label("kind")).filter_by(
     site=sa.bindparam("site")
@@ -324,10 +326,11 @@ def _plan(
     cannot make that choice, as it knows neither the kinds nor how they correlate with dates.
     """
     tally = selection.tally
-    extent = counts.extent(db, selection, None if newest is None else tally.number > newest)
-    last = extent.last if newest is None else newest
+    if newest is None:
+        newest = db.scalar(_LAST_NUMBER) or 0
+    extent = counts.extent(db, selection, tally.number > newest)
     ranges = {
-        tally.number: tally.number.between(extent.first, last),
+        tally.number: tally.number.between(extent.first, min(extent.last, newest)),
         tally.time: within(tally.time, selection.times),
         tally.probability: within(tally.probability, selection.probabilities),
     }
@@ -344,7 +347,7 @@ def _plan(
     own, others = ranges.pop(orders[order], sa.true()), sa.and_(*ranges.values())
     where = leading, own, others if extent.total <= MAX_SORTED_MATCHES else unindexed(others)
     key = orders["_lastUpdated"]
-    return SearchPlan(extent.total, last, Listing(key, key, orders, where, among))
+    return SearchPlan(extent.total, newest, Listing(key, key, orders, where, among))
 
 
 def _kinds(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Iterator[str]:

@@ -193,7 +193,7 @@ def total(db: sa.Connection, selection: Selection, left_out: Condition | None) -
 
 
 def extent(db: sa.Connection, selection: Selection, left_out: Condition | None) -> Extent:
-    """Count some records, without those that are `left_out`. An index must find those.
+    """Count some records, without those that are `left_out`. Those should be few.
 
     Cells that lie wholly inside the ranges are added up, and the rest is counted row by row. It is
     one SQL statement, so a concurrent seal cannot change the result.
@@ -232,7 +232,10 @@ def extent(db: sa.Connection, selection: Selection, left_out: Condition | None) 
     else:
         parts.append(in_cells(count_changes.c))
     if left_out is not None:
-        parts.append(in_rows(left_out, _matching(db, selection, tally), weight=-tally.weight))
+        ranges = within(tally.time, selection.times) & within(
+            tally.probability, selection.probabilities
+        )
+        parts.append(in_rows(unranged, left_out, unindexed(ranges), weight=-tally.weight))
     if not (found := db.execute(sa.union_all(*parts)).all()):
         return Extent(0, (), 0, 0)
     kinds, totals, firsts, lasts = zip(*found, strict=True)

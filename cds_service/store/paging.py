@@ -99,7 +99,7 @@ class Listing:
 
 @dataclass(frozen=True, slots=True)
 class SearchPlan:
-    """The number of matches, the last `arrival` among them, and the `source` to read them from."""
+    """The number of matches, the limit on their `arrival`, and the `source` to read them from."""
 
     total: int
     newest: Any
