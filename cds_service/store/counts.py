@@ -203,23 +203,18 @@ def extent(db: sa.Connection, selection: Selection, left_out: Condition | None) 
     steps, partial_steps = _split(selection.probabilities, _step_up, _step_down)
     whole = replace(selection, times=months, probabilities=steps)
     unranged = _matching(db, replace(selection, times=None, probabilities=None), tally)
+    in_times, in_months = within(tally.time, selection.times), within(tally.time, months)
+    in_probabilities = within(tally.probability, selection.probabilities)
     # Each of these is read from the index of its first range, which is the narrow one.
     partial = [
-        *(
-            (within(tally.time, [each]), within(tally.probability, selection.probabilities))
-            for each in partial_months
-        ),
-        *(
-            (within(tally.probability, [each]), within(tally.time, months))
-            for each in partial_steps
-        ),
+        *((within(tally.time, [each]), in_probabilities) for each in partial_months),
+        *((within(tally.probability, [each]), in_months) for each in partial_steps),
     ]
 
     def in_cells(cell: Any) -> Rows:
         summed = sa.select(cell.kind, *_measures(*cell["total", "first", "last"]))
-        return summed.where(cell.tally == tally.name, _matching(db, whole, cell)).group_by(
-            cell.kind
-        )
+        where = cell.tally == tally.name, _matching(db, whole, cell)
+        return summed.where(*where).group_by(cell.kind)
 
     def in_rows(*where: Condition, weight: Value = tally.weight) -> Rows:
         summed = tally.select(tally.kind, *_measures(weight, tally.number, tally.number))
@@ -232,10 +227,8 @@ def extent(db: sa.Connection, selection: Selection, left_out: Condition | None) 
     else:
         parts.append(in_cells(count_changes.c))
     if left_out is not None:
-        ranges = within(tally.time, selection.times) & within(
-            tally.probability, selection.probabilities
-        )
-        parts.append(in_rows(unranged, left_out, unindexed(ranges), weight=-tally.weight))
+        in_ranges = unindexed(in_times & in_probabilities)
+        parts.append(in_rows(unranged, left_out, in_ranges, weight=-tally.weight))
     if not (found := db.execute(sa.union_all(*parts)).all()):
         return Extent(0, (), 0, 0)
     kinds, totals, firsts, lasts = zip(*found, strict=True)
