@@ -58,8 +58,6 @@ _ORDERS_OF_TERMS = dict(
     zip(_ORDERS, _TERM["assessment_number", "occurred_at", "probability"], strict=True)
 )
 
-_LAST_NUMBER = sa.select(sa.func.max(assessments.c.number))
-
 # A loose index scan of a site's kinds (see `store.facets`). DISTINCT would read every row.
 _LEAST = sa.select(sa.func.min(assessments.c.kind).label("kind")).filter_by(
     site=sa.bindparam("site")
@@ -159,8 +157,8 @@ def listing(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Listi
         # Appending "" keeps the planner from choosing an index that starts with the site.
         where += [table.site + "" == site, one_of(table.kind, kinds if by_kind else None)]
         found = Listing(table.number, table.number, _ORDERS, [*where, _has_terms(criteria)])
-        needs_more = criteria.is_narrow or criteria.terms or criteria.issued is not None
-        if statuses == {SUPERSEDED} and not needs_more:
+        has_other_criteria = criteria.is_narrow or criteria.terms or criteria.issued is not None
+        if statuses == {SUPERSEDED} and not has_other_criteria:
             return replace(found, source=_reassessed(db, site, kinds, criteria))
         return found
     return _counted_listing(db, site, kinds, criteria, [*where, table.site == site])
@@ -173,7 +171,7 @@ def _counted_listing(
     criteria: AssessmentCriteria,
     where: list[Condition],
 ) -> Listing:
-    """Finish the listing for a search of a whole site, with what the precomputed counts tell."""
+    """Return the listing for a search of a whole site, guided by the precomputed counts."""
     table, selections = assessments.c, _selections(site, kinds, criteria)
     # An assessment that has two of the statements would be counted twice.
     if len(selections) == 1 and len(criteria.statements or ()) <= 1:
@@ -224,7 +222,7 @@ def _selections(
 
 
 def _possibly_having(statuses: Collection[str]) -> Condition:
-    """Return SQL for the few assessments that can be superseded or withdrawn, as is asked."""
+    """Return SQL for the assessments that may have one of these statuses other than current."""
     code = facets.REASSESSED if SUPERSEDED in statuses else facets.FOR_OTHER_PATIENT
     chosen = sa.select(_TERM.assessment_number).filter_by(parameter=facets.HISTORY, code=code)
     if WITHDRAWN not in statuses:
@@ -240,7 +238,7 @@ def _possibly_having(statuses: Collection[str]) -> Condition:
 def _reassessed(
     db: sa.Connection, site: str, kinds: Collection[str], criteria: AssessmentCriteria
 ) -> Listing:
-    """List the assessments that can be superseded from their terms, which have every order."""
+    """List the reassessed matches from `assessment_terms`, which is indexed in each sort order."""
     where = (
         (_TERM.parameter == facets.HISTORY) & (_TERM.code == facets.REASSESSED),
         _TERM.site == site,
@@ -281,16 +279,19 @@ def _admitted_page(
         return Page(items, len(items), None)
     is_few = found.total is not None and found.total <= MAX_COUNTED_MATCHES
     is_counted = paging.exact_total or not paging.count or is_few
-    total = _count_admitted(db, site, criteria, found.newest) if is_counted else None
+    if not is_counted:
+        return Page(items, None, cursor)
+    total = _count_admitted(db, site, criteria, replace(matches, newest=found.newest))
     return Page(items, total, cursor)
 
 
 def _count_admitted(
-    db: sa.Connection, site: str, criteria: AssessmentCriteria, newest: int | None
+    db: sa.Connection, site: str, criteria: AssessmentCriteria, matches: Listing
 ) -> int:
-    """Count the matches that have a status that is asked for, reading only those in doubt.
+    """Count the matches that have a status that is asked for.
 
-    Any after the number `newest` are left out, as they are from the pages.
+    Only those that may be superseded or withdrawn are read, since all the others are current. Any
+    after the listing's `newest` are left out, as they are from the pages.
     """
     columns = sa.select(
         assessments.c.id,
@@ -298,15 +299,16 @@ def _count_admitted(
         HAS_OTHERS.label("has_others"),
         withdrawal_reason(analyses.c.ecg_id).label("withdrawn"),
     ).join_from(assessments, analyses)
-    total, admits_current, in_doubt = 0, criteria.admits(None, None), criteria
-    if admits_current:
-        matches = replace(listing(db, site, criteria), newest=newest)
+    total, candidates = 0, matches
+    if admits_current := criteria.admits(None, None):
         total = page(db, matches, Paging(0), ISSUED).total or 0
-        in_doubt = replace(criteria, statuses={SUPERSEDED, WITHDRAWN}, current_only=False)
-    doubtful = conditions(listing(db, site, in_doubt).up_to(newest))
-    for numbers in db.scalars(sa.select(assessments.c.number).where(*doubtful)).partitions(BATCH):
+        not_current = replace(criteria, statuses={SUPERSEDED, WITHDRAWN}, current_only=False)
+        candidates = listing(db, site, not_current)
+    to_read = sa.select(assessments.c.number).where(*conditions(candidates.up_to(matches.newest)))
+    for numbers in db.scalars(to_read).partitions(BATCH):
         rows = db.execute(columns.where(one_of_many(db, assessments.c.number, numbers))).all()
-        total -= len(rows) * admits_current
+        if admits_current:
+            total -= len(rows)  # They were counted as current above.
         versions = assessment_store.versions_of(db, {row.ecg_id for row in rows if row.has_others})
         for row in rows:
             of_ecg = versions.get(row.ecg_id)
@@ -317,17 +319,13 @@ def _count_admitted(
     return total
 
 
-def _plan(
-    db: sa.Connection, selection: counts.Selection, order: str, newest: int | None
-) -> SearchPlan:
+def _plan(db: sa.Connection, selection: counts.Selection, order: str, newest: int) -> SearchPlan:
     """Count the matches, and choose the index to read them from.
 
     Many matches are read from the index that has their order, and a few are sorted. The planner
     cannot make that choice, as it knows neither the kinds nor how they correlate with dates.
     """
     tally = selection.tally
-    if newest is None:
-        newest = db.scalar(_LAST_NUMBER) or 0
     extent = counts.extent(db, selection, tally.number > newest)
     ranges = {
         tally.number: tally.number.between(extent.first, min(extent.last, newest)),
@@ -342,12 +340,12 @@ def _plan(
         if orders[order] is tally.number:  # The terms' index in that order lacks the site.
             ranges[tally.site], leading = leading, sa.true()
         leading &= tally.filter
-    if tally is counts.ASSESSMENTS_BY_ISSUE:  # Each index has the number, but none has this time.
+    if tally is counts.ASSESSMENTS_BY_ISSUE:  # The sorted indexes lack the time of issue.
         leading &= ranges.pop(tally.number)
     own, others = ranges.pop(orders[order], sa.true()), sa.and_(*ranges.values())
     where = leading, own, others if extent.total <= MAX_SORTED_MATCHES else unindexed(others)
     key = orders["_lastUpdated"]
-    return SearchPlan(extent.total, newest, Listing(key, key, orders, where, among))
+    return SearchPlan(extent.total, Listing(key, key, orders, where, among))
 
 
 def _kinds(db: sa.Connection, site: str, criteria: AssessmentCriteria) -> Iterator[str]:

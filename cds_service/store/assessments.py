@@ -141,9 +141,12 @@ def add(
 
 
 def _mark_as_reassessed(db: sa.Connection, analysis_id: str) -> None:
-    """Add the terms of their history to the assessments of an ECG that now has several."""
+    """Index each assessment of an ECG that now has several, for the search by status."""
     for is_for_other, *repeated in db.execute(_OF_THE_SAME_ECG, {"analysis_id": analysis_id}).all():
-        for code in [facets.REASSESSED] + [facets.FOR_OTHER_PATIENT] * is_for_other:
+        codes = [facets.REASSESSED]
+        if is_for_other:
+            codes.append(facets.FOR_OTHER_PATIENT)
+        for code in codes:
             values = zip(assessment_terms.c.keys(), (facets.HISTORY, code, *repeated), strict=True)
             insert_new(db, assessment_terms, **dict(values))
 

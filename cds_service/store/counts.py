@@ -39,7 +39,7 @@ Value = sa.ColumnElement[Any]
 # Where each range of probability starts. Ranges are narrow where most percentages fall. They are a
 # stored format.
 STEPS = (-1, 0, 0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 35, 50, 65, 80, 90, 95, 98, 99, 99.5, 100)
-MAX_CHANGES_A_SEAL = 20_000
+MAX_CHANGES_A_SEAL = 20_000  # SQLite takes at most 32,766 parameters in a statement.
 
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 _EVERY_ROW = sa.true()
@@ -159,6 +159,7 @@ TALLIES = (
     *(REPORTS, REPORTS_BY_UPDATE, REPORTS_BY_CONCLUSION),
 )
 
+# `note_report` selects from these tables, so a batch must send their rows first.
 count_changes.add_is_dependent_on(reports)
 count_changes.add_is_dependent_on(assessment_terms)
 
@@ -236,8 +237,9 @@ def extent(db: sa.Connection, selection: Selection, left_out: Condition | None) 
 
 
 def _matching(db: sa.Connection, selection: Selection, columns: Any) -> Condition:
-    """Return SQL for a selection. `columns` are a table of cells' own, or a `Tally`."""
-    terms = [""] if selection.tally.term is _BLANK else selection.terms  # It leads the cells' key.
+    """Return SQL for a selection. `columns` are those of a table of cells, or a `Tally`."""
+    # The cells' index has the term before the kind, so even a blank term must be named.
+    terms = [""] if selection.tally.term is _BLANK else selection.terms
     listed = (columns.kind, selection.kinds), (columns.term, terms)
     return sa.and_(
         columns.site == selection.site,
@@ -289,7 +291,7 @@ def _step_up(percent: float) -> float:
 
 
 def note_report(db: sa.Connection, ecg_id: str, change: int) -> None:
-    """Count a report as it stands with 1, or take it off with -1. Its row must be locked or new."""
+    """Add a report to the counts with 1, or remove it with -1. Its row must be locked or new."""
     insert_rows(db, _noting(db.dialect.name), [{"ecg": ecg_id, "change": change}])
 
 

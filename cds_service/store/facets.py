@@ -1,7 +1,7 @@
 """The facts by which an assessment is searched.
 
 An assessment's *kind* is its finding, its qualitative risk and its model set, joined into one text.
-Its *terms* are its severity, the codes of its statements, and what makes its status doubtful.
+Its *terms* are its severity, the codes of its statements, and whether its ECG was reassessed.
 """
 
 from collections.abc import Collection, Sequence
@@ -33,8 +33,9 @@ MODEL_DIGITS = 12
 NO_PROBABILITY = -1.0
 _NO_RISK = "-"
 
-# The terms that each assessment of an ECG gains once there are several. No other assessment is ever
-# superseded, or made for another patient than its ECG's.
+# Once an ECG has several assessments, each gets the term `REASSESSED` of the parameter `HISTORY`.
+# One that was made for another patient than the ECG's also gets `FOR_OTHER_PATIENT`. An assessment
+# without these terms is never superseded.
 HISTORY, REASSESSED, FOR_OTHER_PATIENT = "history", "reassessed", "other-patient"
 
 COLUMNS = (
@@ -149,7 +150,7 @@ def search_terms(statements: Sequence[Statement]) -> list[dict[str, str]]:
 
 
 def terms_of(parameter: str, codes: Collection[str]) -> sa.Select[str]:
-    """Select those of some terms that the assessment of an enclosing query has."""
+    """Return a subquery that selects which of these codes the outer query's assessment has."""
     term = assessment_terms.c
     is_its = term.assessment_number == assessments.c.number
     return sa.select(term.code).where(is_its, term.parameter == parameter, term.code.in_(codes))

@@ -72,8 +72,8 @@ class Listing:
     `orders` are the columns to sort by, and the default is the first, descending. `among` is a
     column with the values that it may have, where an index holds each value's rows in order.
     `plan` counts the matches ahead of the query and chooses an index, given the name of the order
-    and any limit on `arrival`. That limit is `newest` if it is set, or else the last row's.
-    `count` is a quicker way to count the matches on request, without any that fit a condition.
+    and the limit on `arrival`. That limit is `newest` if it is set, or else the last row's.
+    `count` counts the matches from precomputed counts, and leaves out those that fit its argument.
     `source` lists the same matches in another table, which repeats the key and the orders.
     """
 
@@ -99,10 +99,9 @@ class Listing:
 
 @dataclass(frozen=True, slots=True)
 class SearchPlan:
-    """The number of matches, the limit on their `arrival`, and the `source` to read them from."""
+    """The number of matches, and the quickest listing from which to read them."""
 
     total: int
-    newest: Any
     source: Listing
 
 
@@ -154,8 +153,10 @@ def page(
         newest, *last = _read_cursor(paging.cursor, sort, in_cursor)
     source = (listing.source or listing).up_to(newest)
     if listing.plan:
+        if newest is None:
+            newest = db.scalar(_last_arrival(listing)) or 0
         plan = listing.plan(name, newest)
-        total, newest, source = plan.total, plan.newest, plan.source
+        total, source = plan.total, plan.source
     if not paging.count or total == 0:
         return Page([], _count(db, listing, newest) if total is None else total, None, newest)
 
@@ -163,7 +164,7 @@ def page(
     beyond = source.having(_after(order, last, descending)) if last else source
     leading = _leading_matches(db, beyond, order, descending, paging.count + 1)
     leading = leading.order_by(*_directed(list(leading.selected_columns), descending))
-    last_arrival = sa.select(sa.func.max(listing.arrival)).correlate(None).scalar_subquery()
+    last_arrival = _last_arrival(listing).correlate(None).scalar_subquery()
     leading = leading.add_columns(last_arrival if newest is None else sa.null())
     places = db.execute(leading.limit(paging.count + 1)).all()
     shown, following = [row[:-1] for row in places[: paging.count]], None
@@ -186,7 +187,7 @@ def walk(
     db: sa.Connection, listing: Listing, rows: sa.Select[*tuple[Any, ...]]
 ) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
     """Yield every match in batches, in the order of arrival. No transaction stays open."""
-    if (last_arrival := db.scalar(sa.select(sa.func.max(listing.arrival)))) is None:
+    if (last_arrival := db.scalar(_last_arrival(listing))) is None:
         return
     order = list(dict.fromkeys((listing.arrival, listing.key)))
     places = sa.select(*order).where(*conditions(listing), listing.arrival <= last_arrival)
@@ -199,6 +200,10 @@ def walk(
 
 def conditions(listing: Listing) -> list[Condition]:
     return [*listing.where, *([one_of(*listing.among)] if listing.among else [])]
+
+
+def _last_arrival(listing: Listing) -> sa.Select[Any]:
+    return sa.select(sa.func.max(listing.arrival))
 
 
 def _count(db: sa.Connection, listing: Listing, newest: Any) -> int:

@@ -1,7 +1,6 @@
 """A site's totals and pages rest on its counts, and must be those of the rows themselves."""
 
 import random
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice, product
 
@@ -13,7 +12,6 @@ from cds_service.rest.search import SearchQuery
 from cds_service.store import assessment_search, audit, cards, counts, tables
 from cds_service.store.paging import Paging
 from cds_service.store.tables import assessment_terms, assessments, audit_events
-from tests.support.deployment import deployment_or_skip
 from tests.support.messages import APRIL, MARCH, ecg
 from tests.support.stored import (
     audit_command,
@@ -44,10 +42,9 @@ FURTHER = [
 
 
 @pytest.fixture(params=["embedded", "redis"], ids=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    with ExitStack() as stack:
-        deployment = deployment_or_skip(stack, tmp_path, request.param)
-        database = stack.enter_context(open_database(deployment))
+def database(request, deploy):
+    """A database with the first release's rows, whose counts must be consistent at the end."""
+    with open_database(deploy(request.param)) as database:
         fill_as_first_release(database)
         database.migrate()
         yield database
